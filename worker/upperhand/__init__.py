@@ -1,0 +1,1 @@
+"""Chooses which item to show, and learns from what happens."""

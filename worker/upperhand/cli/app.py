@@ -1,0 +1,29 @@
+"""The `upperhand` command. Commands import what they need when they run, to keep start-up short."""
+
+import sys
+
+import typer
+
+from upperhand.cli.shared import printable
+from upperhand.errors import UpperhandError
+
+app = typer.Typer(
+    help="Chooses which item to show, and learns from what happens.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _commands() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="upperhand")
+    except UpperhandError as error:
+        print(f"upperhand: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,32 @@
+"""Options and output that the commands have in common."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="The TOML file. Default: $UPPERHAND_CONFIG, else ./upperhand.toml.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ExperimentArgument = Annotated[str, typer.Argument(metavar="EXPERIMENT", show_default=False)]
+
+# Markup is off so that an arm named "[red]" stays text.
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def printable(text: str) -> str:
+    """Users' text, with the characters that would drive a terminal spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))

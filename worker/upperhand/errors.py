@@ -1,0 +1,15 @@
+"""Failures that a person can mend. The command line prints them as one line, with no traceback."""
+
+
+class UpperhandError(Exception):
+    exit_status = 1
+
+
+class BadInput(UpperhandError):
+    """A file, an argument or the configuration is wrong."""
+
+    exit_status = 2
+
+
+class Unreachable(UpperhandError):
+    """A server does not answer, or refuses us."""
