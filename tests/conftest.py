@@ -1,0 +1,46 @@
+"""Real servers, started once for the whole run. Tests share them, each under its own `prefix`.
+
+TEST_KAFKA (host:port) and TEST_REDIS (host:port) name servers that are already running. A test
+that stops or reconfigures a server starts its own from `upperhand.local`.
+"""
+
+import contextlib
+import os
+import uuid
+from types import SimpleNamespace
+
+import pytest
+
+from upperhand import local
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """Has an `address`."""
+    if address := os.environ.get("TEST_KAFKA"):
+        yield SimpleNamespace(address=address)
+    else:
+        with local.Kafka() as server:
+            yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    """Has an `address` and a `url`."""
+    if address := os.environ.get("TEST_REDIS"):
+        yield SimpleNamespace(address=address, url=f"redis://{address}/0")
+    else:
+        with local.Redis() as server:
+            yield server
+
+
+@pytest.fixture
+def prometheus():
+    """Call it with the addresses to scrape."""
+    with contextlib.ExitStack() as servers:
+        yield lambda *targets: servers.enter_context(local.Prometheus(targets))
+
+
+@pytest.fixture
+def prefix():
+    return f"test-{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,94 @@
+"""One Apache Kafka node, both broker and controller."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from upperhand.errors import UpperhandError
+from upperhand.local.fetch import kafka_classpath, program
+from upperhand.local.server import HOST, Server, free_port
+
+# On a few cores, the optimising compiler and a concurrent collector cost more than they return.
+JVM_OPTIONS = ("-Xms128m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+
+_LOGGING = (
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+)
+_SINGLE_NODE = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    "log.dirs": "data",
+    "auto.create.topics.enable": "false",
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "offsets.topic.num.partitions": 1,
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "log.cleaner.dedupe.buffer.size": 16 << 20,
+    # The broker has only itself to hear from, and a busy machine must not make it step down.
+    "broker.heartbeat.interval.ms": 500,
+    "controller.quorum.fetch.timeout.ms": 60_000,
+}
+
+
+class Kafka(Server):
+    """`address` takes plain connections.
+
+    `settings` are broker properties. `listeners` adds others, as name and security protocol
+    (`{"SECURE": "SASL_SSL"}`); their addresses are in `addresses`. `format_options` go to
+    `kafka-storage format`, which is how SCRAM accounts are made.
+    """
+
+    name = "Kafka"
+    ready_line = "Kafka Server started"
+
+    def __init__(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        port: int | None = None,
+        listeners: Mapping[str, str] | None = None,
+        format_options: Sequence[str] = (),
+        jvm_options: Sequence[str] = JVM_OPTIONS,
+    ) -> None:
+        super().__init__(port)
+        protocols = {"CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        self.addresses = {name: f"{HOST}:{free_port()}" for name in protocols}
+        self.addresses["PLAINTEXT"] = self.address
+        protocols["PLAINTEXT"] = "PLAINTEXT"
+        self.settings = {
+            **_SINGLE_NODE,
+            "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
+            "listeners": ",".join(map("://".join, self.addresses.items())),
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+            **(settings or {}),
+        }
+        self._format_options = format_options
+        self._jvm_options = jvm_options
+
+    def command(self) -> Sequence[str | Path]:
+        properties = self.folder / "server.properties"
+        properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+        java = [str(program("java")), *self._jvm_options, *_LOGGING, "-cp", kafka_classpath()]
+        if not (self.folder / "data").exists():
+            self._format(java, properties)
+        return [*java, "kafka.Kafka", properties]
+
+    def _format(self, java: Sequence[str], properties: Path) -> None:
+        options = ["--config", str(properties), "--cluster-id", "upperhand-local-kafka0"]
+        result = subprocess.run(
+            [*java, "kafka.tools.StorageTool", "format", *options, *self._format_options],
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            cause = (result.stderr or result.stdout).strip().partition("\n")[0]
+            raise UpperhandError(f"Kafka did not start: {cause}")
