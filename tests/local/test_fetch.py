@@ -1,0 +1,63 @@
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import rattler
+
+from upperhand.errors import Unreachable, UpperhandError
+from upperhand.local import fetch
+
+CONTENT = b"a jar"
+
+
+@pytest.fixture
+def jar(tmp_path, monkeypatch):
+    """The only pinned jar, in a repository on disk, with an empty cache."""
+    jar = tmp_path / "repository/org/example/tool/1.0/tool-1.0.jar"
+    jar.parent.mkdir(parents=True)
+    jar.write_bytes(CONTENT)
+    pins = tmp_path / "jars.lock"
+    pins.write_text(f"org.example:tool:1.0 {len(CONTENT)} {hashlib.sha256(CONTENT).hexdigest()}\n")
+    monkeypatch.setattr(fetch, "JAR_PINS", pins)
+    monkeypatch.setenv("MAVEN_REPOSITORY_URL", (tmp_path / "repository").as_uri())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return jar
+
+
+def fetched():
+    return (Path(fetch.kafka_classpath()).parent / "tool-1.0.jar").read_bytes()
+
+
+def test_first_uses_at_once_fetch_once(jar, capsys):
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda _: fetched(), range(8))) == [CONTENT] * 8
+    assert capsys.readouterr().err.count("Fetching kafka") == 1
+
+
+def test_a_later_use_needs_no_repository(jar):
+    fetched()
+    jar.unlink()
+    assert fetched() == CONTENT
+
+
+def test_an_altered_jar_is_refused_and_the_next_try_starts_afresh(jar):
+    jar.write_bytes(b"another")
+    with pytest.raises(UpperhandError, match=r"tool-1\.0\.jar does not match its pinned SHA-256"):
+        fetched()
+    jar.write_bytes(CONTENT)
+    assert fetched() == CONTENT
+
+
+def test_a_failed_download_names_what_was_wanted(jar):
+    jar.unlink()
+    with pytest.raises(Unreachable, match=r"cannot fetch kafka.*tool-1\.0\.jar"):
+        fetched()
+
+
+def test_every_program_is_pinned_by_hash():
+    lock = rattler.LockFile.from_path(fetch.CONDA_PINS)
+    for package, _ in fetch.PROGRAMS.values():
+        records = lock.environment(package).conda_repodata_records()["linux-64"]
+        assert package in {record.name.normalized for record in records}
+        assert all(record.sha256 for record in records)
