@@ -1,0 +1,1 @@
+"""Simulation, lift and off-policy estimates. No I/O."""

@@ -1,0 +1,93 @@
+"""What goes into a choice and what comes out. Arms are rows, and arrays are C-contiguous."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Flags = NDArray[np.bool_]
+
+Totals = Floats
+"""[arms, len(Counter)]: exact and cumulative, in raw reward units."""
+Memory = Floats
+"""[arms, MEMORY_WIDTH]: what `review` keeps between calls. Zeros are always a valid state."""
+Affinity = Callable[[Ints, Ints], NDArray[np.float32]]
+"""Request rows and arms in; the matrix of their users' affinities out, 1 where unknown."""
+
+NO_ARM = -1
+
+
+class Counter(IntEnum):
+    """The columns of `Totals`. The imported ones are not included in the others."""
+
+    SELECTIONS = 0
+    SHOWN = 1  # selections that became a pull of the same arm
+    PULLS = 2  # also choices made elsewhere
+    OBSERVED = 3  # pulls with a known reward
+    EXPOSURE = 4  # the users' affinities, summed over observed pulls
+    REWARD_SUM = 5
+    REWARD_SQUARES = 6
+    IMPORTED_PULLS = 7
+    IMPORTED_REWARD_SUM = 8
+    IMPORTED_REWARD_SQUARES = 9
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """An experiment's settings, as far as they bear on choosing."""
+
+    policy: str = "ucb"
+    low: float = 0.0
+    high: float = 1.0
+    silence_is_zero: bool = True
+    floor: float | None = None
+    """The share of traffic spread evenly. None takes the policy's own."""
+    half_life: float | None = None
+    """In the unit of the `elapsed` given to `review`."""
+    history_weight: float = 1000.0
+    """The most pulls that an arm's imported history may weigh."""
+    pull_at_selection: bool = False
+    """Whether a selection is a pull at once, with no impression."""
+
+
+@dataclass(slots=True)
+class Statistics:
+    totals: Totals
+    memory: Memory
+    unit_reward: Floats
+    in_play: Flags
+
+
+@dataclass(slots=True)
+class Eligibility:
+    """Request i lists `arms[offsets[i]:offsets[i + 1]]`; repeats and arms out of play may occur.
+
+    Where `only[i]`, those are its eligible arms. Elsewhere they are the ones that it excludes.
+    """
+
+    offsets: Ints
+    arms: Ints
+    only: Flags
+
+
+@dataclass(slots=True)
+class Batch:
+    size: int
+    crowd: float = 1.0
+    """How many selectors decide on these same statistics at once."""
+    eligibility: Eligibility | None = None
+    holdout: Flags | None = None
+    affinity: Affinity | None = None
+
+
+@dataclass(slots=True)
+class Choices:
+    arm: Ints
+    """`NO_ARM`, with a propensity of 0, where there is nothing to offer."""
+    propensity: Floats
+    affinity: NDArray[np.float32] | None = None
+    """The user's affinity for the chosen arm, if the batch came with affinities."""
