@@ -1,0 +1,120 @@
+"""The JSON messages on the topics and over HTTP. The schemas are generated from these types."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from upperhand import limits
+
+Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)] | int
+User = Annotated[str, Meta(max_length=limits.NAME_LENGTH)] | int
+Arms = Annotated[list[Name], Meta(max_length=limits.ARMS_IN_REQUEST)]
+Propensity = Annotated[float, Meta(gt=0, le=1)]
+RewardValue = Annotated[float, Meta(ge=-limits.REWARD, le=limits.REWARD)]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def to_time(milliseconds: int) -> datetime:
+    return _EPOCH + milliseconds * _MILLISECOND
+
+
+def to_milliseconds(time: datetime) -> int:
+    return (time - _EPOCH) // _MILLISECOND
+
+
+class Request(Struct, omit_defaults=True, gc=False):
+    """Asks for an arm. `id` is fresh for each decision; `arms` and `exclude` narrow the choice."""
+
+    experiment: Name
+    id: Name
+    user: User | None = None
+    arms: Arms | None = None
+    exclude: Arms | None = None
+
+
+class Selection(Struct, omit_defaults=True, gc=False):
+    """The arm to show, and the true probability with which it was drawn.
+
+    With no arm to offer, `arm` and `propensity` are null and `reason` says why. `model` is the
+    version that personalised the choice, and `affinity` its estimate of this user's taste for the
+    arm, where 1 is average. `eligible` is the number of arms that could have been drawn.
+    """
+
+    experiment: str
+    id: str
+    arm: str | None
+    propensity: float | None
+    policy: str
+    time: datetime
+    user: str | None = None
+    model: int | None = None
+    holdout: bool = False
+    eligible: int | None = None
+    affinity: float | None = None
+    reason: str | None = None
+
+
+class Impression(Struct, omit_defaults=True, gc=False):
+    """Says that a decision was shown. One that names its `arm` needs no request."""
+
+    experiment: Name
+    id: Name
+    arm: Name | None = None
+    user: User | None = None
+    propensity: Propensity | None = None
+
+
+class Reward(Struct, omit_defaults=True, gc=False):
+    """What a decision earned. For clicks `reward` is optional and defaults to 1.
+
+    In a rating experiment, `user`, `arm` and `reward` with no `id` are a rating with no decision.
+    """
+
+    experiment: Name
+    id: Name | None = None
+    reward: RewardValue | None = None
+    reward_id: Name | None = None
+    user: User | None = None
+    arm: Name | None = None
+
+
+class Outcome(Struct, omit_defaults=True, gc=False):
+    """A closed pull, identified by `experiment`, `id` and `time`.
+
+    `reward` is null for a rating that never came. `policy` is absent when the arm was chosen
+    elsewhere; `selected` then names the arm that was selected, if there was one. `eligible` is
+    the number of arms that could have been drawn, and `arms` and `exclude` are the request's.
+    `unprompted` marks a rating with no decision.
+    """
+
+    experiment: str
+    id: str
+    arm: str
+    reward: float | None
+    time: datetime
+    user: str | None = None
+    propensity: float | None = None
+    policy: str | None = None
+    model: int | None = None
+    holdout: bool = False
+    eligible: int | None = None
+    affinity: float | None = None
+    arms: list[str] | None = None
+    exclude: list[str] | None = None
+    selected: str | None = None
+    imported: bool = False
+    unprompted: bool = False
+
+
+class Rejected(Struct, omit_defaults=True, gc=False):
+    """A message that could not be used. `truncated` marks a payload that was cut to fit."""
+
+    reason: str
+    topic: str
+    partition: int
+    offset: int
+    payload_base64: str
+    truncated: bool = False
