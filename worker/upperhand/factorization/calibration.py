@@ -1,0 +1,61 @@
+"""Weighs a method's terms on rows that it has not seen, and scores the result."""
+
+import numpy as np
+
+from upperhand.factorization.cells import Array
+from upperhand.factorization.model import to_reward
+
+_NEWTON_STEPS = 25
+_LEAST_RATE = 1e-6
+
+
+def calibrate(values: Array, rewards: Array, believed: Array, multiplicative: bool) -> Array:
+    """The intercept and then a weight for each column of `values`, which stay near `believed`.
+
+    Least squares, or Poisson regression if the terms add up to a logarithm.
+    """
+    design = np.c_[np.ones(len(values)), values]
+    start = np.r_[0.0, believed]
+    mean = max(rewards.mean(), _LEAST_RATE)
+    noise = max(rewards.var(), _LEAST_RATE) / (mean if multiplicative else 1)
+    # Each belief counts for about one observation's worth of noise.
+    stiffness = noise * np.diag(np.r_[1.0, np.full(len(believed), 4.0)])
+    weights = start.copy()
+    for _ in range(_NEWTON_STEPS):
+        fitted = design @ weights
+        curvature = np.ones(len(design))
+        if multiplicative:
+            fitted = curvature = to_reward(fitted, multiplicative)
+        gradient = design.T @ (rewards - fitted) - stiffness @ (weights - start)
+        step = np.linalg.solve((design.T * curvature) @ design + stiffness, gradient)
+        largest = np.abs(step).max()
+        weights += step / max(largest, 1) if multiplicative else step
+        if largest < 1e-3 or not multiplicative:
+            break
+    return weights
+
+
+def cross_predict(values: Array, rewards: Array, believed: Array, multiplicative: bool) -> Array:
+    """Predicts each half of the rows with weights from the other, so that none sees its reward."""
+    predictions = np.empty(len(rewards))
+    for half in (0, 1):
+        other = slice(1 - half, None, 2)
+        weights = calibrate(values[other], rewards[other], believed, multiplicative)
+        predictions[half::2] = weights[0] + values[half::2] @ weights[1:]
+    return to_reward(predictions, multiplicative)
+
+
+def loss(predictions: Array, rewards: Array, squared: bool) -> float:
+    """The mean squared error, or else the mean log loss."""
+    if squared:
+        return float(np.mean((predictions - rewards) ** 2))
+    rates = predictions.clip(_LEAST_RATE, 1 - 1e-3)
+    return float(-np.mean(rewards * np.log(rates) + (1 - rewards) * np.log1p(-rates)))
+
+
+def nats_gained(predictions: Array, baseline: Array, rewards: Array, squared: bool) -> float:
+    """The logarithm of how much more likely `predictions` make the rewards than `baseline` does."""
+    gain = len(rewards) * (loss(baseline, rewards, squared) - loss(predictions, rewards, squared))
+    error = max(loss(baseline, rewards, squared=True), 1e-12)
+    # Amounts vary less than clicks of the same mean, so each one says more.
+    return gain / error * (0.5 if squared else float(np.mean(baseline * (1 - baseline))))

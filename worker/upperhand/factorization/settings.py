@@ -1,0 +1,26 @@
+"""What to train, and how training can fail."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from upperhand.errors import UpperhandError
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str = "anchored"
+    """A key of `METHODS`."""
+    reward_type: Literal["click", "amount", "rating"] = "click"
+    low: float = 0.0
+    high: float = 1.0
+    rank: int | None = None
+    """The most dimensions of taste to look for. Each method has its own default."""
+
+    @property
+    def multiplicative(self) -> bool:
+        """Tastes multiply a rate of clicks or spending, but add to a rating."""
+        return self.reward_type != "rating"
+
+
+class Diverged(UpperhandError):
+    """Training produced numbers that are not finite."""
