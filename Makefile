@@ -33,6 +33,7 @@ install: $(UV)
 
 generate: $(UV)
 	$(RUN) python deploy/grafana/generate.py
+	$(RUN) python deploy/prometheus/generate.py
 
 $(UV):
 	@echo "Installing uv into .tools"

@@ -30,7 +30,6 @@ PROGRAMS = {
     "redis-cli": ("redis-server", "bin/redis-cli"),
     "valkey-server": ("valkey-server", "bin/valkey-server"),
     "prometheus": ("prometheus", "bin/prometheus"),
-    "promtool": ("prometheus", "bin/promtool"),
     "kcat": ("kafkacat", "bin/kcat"),
     "curl": ("curl", "bin/curl"),
     "docker-compose": ("docker-compose", "bin/docker-compose"),
