@@ -172,10 +172,15 @@ def _separated(file: Path, wanted: Wanted) -> Relation:
     # holds, NULL marks a row that is too short.
     columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width + 2))
     source = f"""read_csv(
-        {literal(str(file))}, auto_detect = false, header = false, skip = {skipped + 1}, columns = {{{columns}}},
+        {literal(str(file))}, auto_detect = false, header = false,
+        skip = {skipped + 1}, columns = {{{columns}}},
         delim = {literal(separator)}, quote = '"', escape = '"', nullstr = chr(1),
         null_padding = true, strict_mode = false, parallel = false,
         max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})"""
+
+    # A quote left open in the last cell would take in the rows below it without a word.
+    cell = rf"[^\n{separator}]*"
+    swallowed = rf"[^\n]*(\n({cell}[{separator}]){{{min(width - 1, 1000)}}}{cell})+\s*"
 
     def numbers() -> Iterator[int]:
         below = islice(_records(file, separator), skipped + 1, None)
@@ -188,6 +193,8 @@ def _separated(file: Path, wanted: Wanted) -> Relation:
         numbers,
         malformed=f"""CASE
             WHEN c{width - 1} IS NULL THEN 'it has fewer than the header''s {width} cells'
+            WHEN contains(c{width - 1}, chr(10)) AND regexp_full_match(c{width - 1}, '{swallowed}')
+            THEN 'a quote is not closed'
             WHEN c{width} IS NOT NULL AND trim(concat(c{width}, c{width + 1})) <> ''
             THEN 'it has more than the header''s {width} cells' END""",
         blank=f"trim(concat({', '.join(f'c{at}' for at in positions.values())}, c0)) = ''",

@@ -1,0 +1,84 @@
+"""The policies that can be evaluated, and the pulls on which each can be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
+from upperhand.evaluation.off_policy import Sample
+
+FOLDS = 5
+PRIOR_PULLS = 100
+
+
+@dataclass(frozen=True)
+class Pulls:
+    """Pulls with a reward and a propensity. Arms are numbered from 0."""
+
+    arm: Codes
+    reward: Floats
+    propensity: Floats
+    user_keys: NDArray[np.uint64]
+    eligible: Floats
+    """How many arms could have been drawn."""
+    arm_count: int
+
+
+Scores = Callable[[NDArray[np.uint64]], NDArray[np.float32]]
+"""Users in; the matrix of their expected rewards for every arm out."""
+
+
+def even_split(pulls: Pulls) -> Sample:
+    clusters = clusters_of(pulls.user_keys)
+    fold, means, pooled = _arm_means(pulls, clusters)
+    # Where only some arms were eligible the log has their number, but not always their names.
+    # A guess that is the same for every arm needs no names.
+    unrestricted = pulls.eligible == pulls.arm_count
+    return Sample(
+        pulls.reward,
+        pulls.propensity,
+        clusters,
+        target_probability=1 / pulls.eligible,
+        predicted=np.where(unrestricted, means[fold, pulls.arm], pooled[fold]),
+        target_predicted=np.where(unrestricted, means.mean(axis=1)[fold], pooled[fold]),
+    )
+
+
+def chosen_arms(pulls: Pulls, chosen: Codes) -> Sample:
+    """The target that would have shown `chosen[i]` at pull i."""
+    clusters = clusters_of(pulls.user_keys)
+    fold, means, _ = _arm_means(pulls, clusters)
+    return Sample(
+        pulls.reward,
+        pulls.propensity,
+        clusters,
+        target_probability=(pulls.arm == chosen).astype(np.float64),
+        predicted=means[fold, pulls.arm],
+        target_predicted=means[fold, chosen],
+    )
+
+
+def favourites(pulls: Pulls, scores: Scores, barred: Callable[[int, int], Flags]) -> Codes:
+    """Each pull's best arm by `scores`. `barred(start, stop)` marks the arms it could not have."""
+    best = np.empty(len(pulls.arm), np.intp)
+    step = max(1, 4_000_000 // pulls.arm_count)
+    for start in range(0, len(best), step):
+        matrix = scores(pulls.user_keys[start : start + step])
+        matrix[barred(start, start + len(matrix))] = -np.inf
+        best[start : start + step] = matrix.argmax(axis=1)
+    return best
+
+
+def _arm_means(pulls: Pulls, clusters: Codes) -> tuple[Codes, Floats, Floats]:
+    """The reward model: each arm's mean, shrunk to the pooled one, among the other folds' users."""
+    fold = clusters % FOLDS
+    cell, shape = fold * pulls.arm_count + pulls.arm, (FOLDS, pulls.arm_count)
+    counts, sums = (
+        np.bincount(cell, weights, FOLDS * pulls.arm_count).reshape(shape)
+        for weights in (None, pulls.reward)
+    )
+    counts, sums = counts.sum(axis=0) - counts, sums.sum(axis=0) - sums
+    pooled = sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
+    return fold, (sums + PRIOR_PULLS * pooled[:, None]) / (counts + PRIOR_PULLS), pooled
