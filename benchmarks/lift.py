@@ -23,11 +23,10 @@ def play(rng, users, pulls, share, rate, lift):
     # Users differ widely, and none can pass a rate of 1 after the lift.
     own_rate = (rng.beta(1, 0.7 / rate - 1, users) * 0.7)[user]
     reward = (rng.random(pulls) < own_rate * np.where(holdout, 1, 1 + lift)).astype(float)
-    keys = user.astype(np.uint64) + 1
     day = np.arange(pulls) * DAYS // pulls
     claimed = missed = naive = False
     for end in np.arange(1, DAYS + 1) * pulls // DAYS:
-        seen = measure_lift(keys[:end], holdout[:end], reward[:end], day[:end])
+        seen = measure_lift(user[:end], holdout[:end], reward[:end], day[:end])
         if seen and seen.low is not None:
             claimed |= seen.verdict != "too early"
             missed |= not seen.low <= rate * lift <= seen.high

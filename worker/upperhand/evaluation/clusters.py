@@ -24,4 +24,5 @@ def clusters_of(user_keys: NDArray[np.uint64]) -> Codes:
 def clustered_variance(influence: Floats, clusters: Codes) -> float:
     """The variance of an estimate whose error is the sum of `influence`."""
     sums = np.bincount(clusters, influence)
-    return float(np.square(sums).sum()) * len(sums) / max(len(sums) - 1, 1)
+    count = int(np.count_nonzero(sums))
+    return float(np.square(sums).sum()) * count / max(count - 1, 1)

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from upperhand.evaluation.clusters import Codes, Flags, Floats, clustered_variance, clusters_of
+from upperhand.evaluation.clusters import Codes, Flags, Floats, clustered_variance
 
 ERROR_RATE = 0.05
 MIN_USERS = 30
@@ -48,7 +47,7 @@ class Lift:
 
 
 def measure_lift(
-    user_keys: NDArray[np.uint64], holdout: Flags, reward: Floats, period: Codes | None = None
+    clusters: Codes, holdout: Flags, reward: Floats, period: Codes | None = None
 ) -> Lift | None:
     """None when no period has pulls of both groups. Periods are numbered from 0."""
     period = np.zeros(len(reward), np.intp) if period is None else period
@@ -57,7 +56,7 @@ def measure_lift(
     if not mixed.any():
         return None
     if not (kept := mixed[period]).all():
-        return measure_lift(user_keys[kept], holdout[kept], reward[kept], period[kept])
+        return measure_lift(clusters[kept], holdout[kept], reward[kept], period[kept])
 
     held_share = held / np.maximum(pulls, 1)
     contrast = held_share[period] - holdout
@@ -66,7 +65,6 @@ def measure_lift(
     difference = float((contrast * centred).sum()) / information
     baseline = -float((contrast * reward)[holdout].sum()) / information
 
-    clusters = clusters_of(user_keys)
     groups = [
         Group(int(np.count_nonzero(np.bincount(clusters[rows]))), int(rows.sum()), mean)
         for rows, mean in ((~holdout, baseline + difference), (holdout, baseline))

@@ -1,0 +1,38 @@
+"""The log's Arrow columns as the arrays that the statistics take."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from upperhand.config import Experiment
+from upperhand.evaluation.clusters import Codes, Floats
+
+
+def array(column: pa.ChunkedArray) -> NDArray[Any]:
+    """Nulls in a column of numbers become NaN."""
+    values: NDArray[Any] = column.to_numpy()
+    return values
+
+
+def numbered(column: pa.ChunkedArray) -> tuple[Codes, list[str]]:
+    """Each row's number, and the names that the numbers stand for. Every name has a row."""
+    encoded = pc.dictionary_encode(column).combine_chunks()
+    codes = encoded.indices.to_numpy().astype(np.intp)
+    used = np.bincount(codes, minlength=len(encoded.dictionary)) > 0
+    if not used.all():
+        codes = (np.cumsum(used) - 1)[codes]
+    return codes, encoded.dictionary.filter(pa.array(used)).to_pylist()
+
+
+def unit_rewards(names: list[str], experiment: Experiment | None) -> Floats:
+    units = {arm.name: arm.unit_reward for arm in (experiment and experiment.arms) or []}
+    return np.array([units.get(name, 1.0) for name in names])
+
+
+def between(log: pa.Table, since: int | None, until: int | None) -> pa.Table:
+    if since is not None:
+        log = log.filter(pc.greater_equal(log["time"], since))
+    return log if until is None else log.filter(pc.less(log["time"], until))

@@ -1,0 +1,1 @@
+"""What the commands do to a deployment, one file an operation."""
