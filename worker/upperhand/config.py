@@ -195,7 +195,9 @@ class Experiment(Section):
         description="How long a decision stays open.",
     )
     policy: str = Field("ucb", description="`ucb`, `ucb1`, `thompson` or `even`.")
-    floor: float = Field(0.001, ge=0, le=1, description="Share of traffic that is spread evenly.")
+    floor: float | None = Field(
+        None, ge=0, le=1, description="Share of traffic spread evenly. Default: the policy's own."
+    )
     half_life: Duration | None = Field(None, description="How fast old evidence fades.")
     history_weight: float = Field(
         1000, ge=0, description="The most pulls that an arm's imported history weighs."

@@ -1,0 +1,39 @@
+"""Quiet logs on standard error, as text or JSON."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from upperhand.config import Log
+
+
+class _Lines(logging.Formatter):
+    def __init__(self, role: str, as_json: bool) -> None:
+        super().__init__()
+        self._role, self._as_json = role, as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "role": self._role,
+            "message": super().format(record),
+        }
+        return json.dumps(line) if self._as_json else " ".join(line.values())
+
+
+def start_logging(settings: Log, role: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Lines(role, settings.format == "json"))
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("upperhand").setLevel(settings.level.upper())
+    # These repeat every failed attempt, or a caller's malformed request with its token in it.
+    # Their debug level is never on: it prints credentials.
+    logging.getLogger("aiokafka").setLevel("WARNING" if settings.level == "debug" else "CRITICAL")
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    error = record.exc_info and record.exc_info[0]
+    return not (error and error.__module__.startswith("aiohttp."))

@@ -1,0 +1,135 @@
+"""How to reach Redis, and what to do while it is away."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self, TypeVar
+
+from redis.asyncio import Redis, RedisCluster, Sentinel
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisClusterException, RedisError
+
+from upperhand import config as settings
+from upperhand.errors import BadInput, Unreachable
+from upperhand.health import health
+
+TIMEOUT = 5.0
+
+T = TypeVar("T")
+Script = Callable[..., Awaitable[Any]]
+
+
+class Store:
+    """One prefix's share of Redis. Entering it checks that Redis answers."""
+
+    def __init__(self, config: settings.Config) -> None:
+        self._prefix = config.prefix
+        self.redis: Any
+        self.redis, self.address = _client(config.redis)
+        self._scripts: dict[str, Script] = {}
+
+    async def __aenter__(self) -> Self:
+        try:
+            with self.reaching():
+                await self.redis.ping()
+        except BaseException:
+            await self.redis.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.redis.aclose()
+
+    def key(self, name: str) -> str:
+        """The braces keep all keys in one Redis Cluster slot, as a script needs."""
+        return f"{{{self._prefix}}}:{name}"
+
+    def script(self, source: str) -> Script:
+        """Call it with `keys` and `args`. It is loaded again whenever Redis has forgotten it."""
+        if source not in self._scripts:
+            self._scripts[source] = self.redis.register_script(source)
+        return self._scripts[source]
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Turns a client's failure into one line that names the address."""
+        try:
+            yield
+        except (RedisError, RedisClusterException, OSError) as error:
+            if "user_script" in str(error) and not str(error).startswith("NOPERM"):
+                raise  # a fault in a script, which trying again could only make worse
+            cause = str(error) or "no answer"
+            raise Unreachable(f"cannot use Redis at {self.address}: {cause}") from None
+
+    async def patiently(self, call: Callable[[], Awaitable[T]], seen_by: str = "") -> T:
+        """Repeats the call for as long as Redis is away or full. It must be safe to repeat."""
+        while True:
+            try:
+                with self.reaching():
+                    result = await call()
+            except Unreachable as error:
+                health.down("Redis", str(error), seen_by)
+                await asyncio.sleep(0.25)
+            except Exception:
+                health.up("Redis", seen_by)
+                raise
+            else:
+                health.up("Redis", seen_by)
+                return result
+
+    async def memory(self) -> tuple[int, int]:
+        """Bytes in use, and the most allowed or 0, on the server that holds this prefix."""
+        where = {}
+        if isinstance(self.redis, RedisCluster):
+            where["target_nodes"] = self.redis.get_node_from_key(self.key(""))
+        info = await self.redis.info("memory", **where)
+        return info.get("used_memory", 0), info.get("maxmemory", 0)
+
+
+@cache
+def lua(*names: str, flags: str = "") -> str:
+    """These files as one script. The first line makes a full Redis refuse it before it starts."""
+    parts = [files(__package__).joinpath(f"lua/{name}.lua").read_text() for name in names]
+    return "\n".join([f"#!lua flags={flags}" if flags else "#!lua", *parts])
+
+
+def _client(redis: settings.Redis) -> tuple[Any, str]:
+    url = redis.url.get_secret_value()
+    try:
+        parts: dict[str, Any] = dict(parse_url(url))
+    except ValueError:
+        raise BadInput("redis.url: not a valid URL; percent-encode the password") from None
+    address = parts.get("path") or f"{parts.get('host', 'localhost')}:{parts.get('port', 6379)}"
+    options: dict[str, Any] = {
+        "socket_timeout": TIMEOUT,
+        "socket_connect_timeout": TIMEOUT,
+        "protocol": 2,
+        # One more try covers a connection that the server closed while it was idle.
+        "retry": Retry(NoBackoff(), 1),
+    }
+    tls = {}
+    if url.startswith("rediss://"):
+        tls = {
+            "ssl_ca_certs": redis.ssl_ca_location,
+            "ssl_certfile": redis.ssl_certificate_location,
+            "ssl_keyfile": redis.ssl_key_location,
+        }
+    password = redis.password and redis.password.get_secret_value()
+    if redis.sentinels:
+        options |= tls | ({"ssl": True} if tls else {})
+        own = redis.sentinel_password and redis.sentinel_password.get_secret_value()
+        sentinel = Sentinel(  # type: ignore[no-untyped-call]
+            [settings.parse_address(address) for address in redis.sentinels],
+            sentinel_kwargs=options | {"password": own},
+        )
+        login = {key: parts[key] for key in ("username", "password", "db") if key in parts}
+        client = sentinel.master_for(
+            redis.sentinel_service, **options | {"password": password} | login
+        )
+        return client, f"{', '.join(redis.sentinels)} (Sentinel)"
+    kind = RedisCluster if redis.cluster else Redis
+    return kind.from_url(url, password=password, **options | tls), address

@@ -1,0 +1,128 @@
+"""The Faust app of either role: one agent, which receives whole fetches."""
+
+import asyncio
+import gc
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import faust
+from faust.transport.drivers import aiokafka as driver
+from faust.types import StreamT, TransportT
+
+from upperhand.config import Config
+from upperhand.streaming.connection import REQUEST_TIMEOUT, client_settings, reaching
+from upperhand.streaming.consumer import SESSION_TIMEOUT, Delivery, WholeFetchConsumer
+from upperhand.streaming.fetch import Fetch
+from upperhand.streaming.runs import Partition, Run
+
+Handler = Callable[[Fetch], Awaitable[None]]
+STOP_WITHIN = 3.5
+
+
+class _Producer(driver.Producer):
+    """Used for a table's changelog only."""
+
+    app: "WholeFetchApp"
+
+    def _settings_auth(self) -> Mapping[str, Any]:
+        return client_settings(self.app.config.kafka)
+
+
+class _Transport(driver.Transport):
+    Consumer = WholeFetchConsumer
+    Producer = _Producer
+
+
+class _Untouched(faust.Schema):  # type: ignore[type-arg]
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _Boot(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
+    def kafka_producer(self) -> Any:
+        return super().kafka_producer() if self.app.tables else []
+
+
+class WholeFetchApp(faust.App):
+    """Offsets are committed only after `handler` has returned. If it raises, `run` does.
+
+    With `per_partition`, each partition's run is an event of its own, as a table needs. Every
+    `tick` seconds each partition in hand has a run, if only an empty one. `leading` names the
+    topics that the others should not overtake in a backlog. `settings` go to Faust.
+    """
+
+    BootStrategy = _Boot
+    consumer: WholeFetchConsumer
+
+    def __init__(
+        self,
+        config: Config,
+        role: str,
+        topics: Sequence[str],
+        handler: Handler,
+        *,
+        per_partition: bool = False,
+        tick: float | None = None,
+        leading: Collection[str] = (),
+        **settings: Any,
+    ) -> None:
+        self.config, self.tick, self.leading = config, tick, leading
+        self._handler, self._per_partition = handler, per_partition
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        defaults = {
+            "broker_commit_interval": 1.0,
+            "broker_request_timeout": 4 * REQUEST_TIMEOUT,
+            "broker_session_timeout": SESSION_TIMEOUT,
+            "stream_recovery_delay": 0.0,
+            "table_standby_replicas": 0,
+            "topic_disable_leader": True,
+            "web_enabled": False,
+        }
+        super().__init__(f"{config.prefix}.{role}", **defaults | settings)
+        self.agent(self.topic(*topics, schema=_Untouched()), name=role)(self._agent)
+
+    def _new_transport(self) -> TransportT:
+        return _Transport(self.conf.broker, self)
+
+    _new_producer_transport = _new_transport
+
+    def _create_directories(self) -> None:
+        if self.tables:
+            super()._create_directories()
+
+    def events_of(self, runs: dict[Partition, Run]) -> list[dict[Partition, Run]]:
+        if self._per_partition:
+            return [{partition: run} for partition, run in runs.items()]
+        return [runs] if runs else []
+
+    async def _agent(self, stream: StreamT[Delivery]) -> None:
+        async for delivery in stream:
+            if delivery.handled.done():
+                continue
+            delivery.taken = True
+            try:
+                await self._handler(delivery.fetch)
+            except Exception as error:
+                # Faust would restart the agent and carry on with the next event.
+                self._failure.set_exception(error)
+                return
+            delivery.handled.set_result(True)
+
+    async def run(self) -> None:
+        """Until cancelled, which stops it cleanly."""
+        stopped = None
+        try:
+            with reaching(self.config.kafka):
+                await self.start()
+            # Collections would otherwise walk every module, and every record of a large fetch.
+            gc.freeze()
+            gc.set_threshold(200_000, 20, 100)
+            stopped = asyncio.ensure_future(self.wait_until_stopped())
+            await asyncio.wait([stopped, self._failure], return_when=asyncio.FIRST_COMPLETED)
+            if self._failure.done():
+                self._failure.result()
+            raise self.crash_reason or RuntimeError("the Faust app stopped")
+        finally:
+            if stopped:
+                stopped.cancel()
+            await asyncio.wait([asyncio.ensure_future(self.stop())], timeout=STOP_WITHIN)

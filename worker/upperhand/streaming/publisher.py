@@ -1,0 +1,152 @@
+"""Writes batches to Kafka, and returns only once the brokers have them."""
+
+import asyncio
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count, islice, repeat
+from typing import Any, Literal, Self
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import murmur2
+
+from upperhand.clock import milliseconds
+from upperhand.config import Config
+from upperhand.errors import Unreachable
+from upperhand.health import health
+from upperhand.streaming.connection import REQUEST_TIMEOUT, client_settings, reaching
+from upperhand.streaming.runs import Headers
+
+BATCH_BYTES = 512 * 1024
+
+
+@dataclass(slots=True)
+class Parcel:
+    """Records for one partition: `spread` modulo the topic's partition count, or any."""
+
+    topic: str
+    values: Sequence[bytes | None]
+    keys: Sequence[bytes | None] | None = None
+    headers: Sequence[Headers] | None = None
+    spread: int | None = None
+
+    @classmethod
+    def keyed(cls, topic: str, key: bytes, values: Sequence[bytes | None]) -> Self:
+        """All under one key, in the partition that Kafka's default partitioner gives it."""
+        return cls(topic, values, [key] * len(values), spread=spread_of(key))
+
+
+@lru_cache(maxsize=8192)
+def spread_of(key: bytes) -> int:
+    hashed: int = murmur2(key)
+    return hashed & 0x7FFFFFFF
+
+
+class Publisher:
+    def __init__(self, config: Config, compression: Literal["lz4", "zstd"] | None = None) -> None:
+        self._kafka = config.kafka
+        self._compression = compression
+        self._producer: AIOKafkaProducer | None = None
+        self._connecting = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        with reaching(self._kafka):
+            await self._connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._discard(self._producer)
+
+    async def publish(self, parcels: Iterable[Parcel]) -> None:
+        """Raises `Unreachable` if Kafka does not confirm. Some records may have arrived even so."""
+        producer = self._producer
+        try:
+            with reaching(self._kafka):
+                producer = producer or await self._connect()
+                deliveries = []
+                for parcel in parcels:
+                    partition = await self._partition(producer, parcel)
+                    for batch in _batches(producer, parcel):
+                        sent = await producer.send_batch(batch, parcel.topic, partition=partition)
+                        # Of several that fail together only the first is awaited.
+                        sent.add_done_callback(_retrieve)
+                        deliveries.append(sent)
+                async with asyncio.timeout(2 * REQUEST_TIMEOUT):
+                    for delivery in deliveries:
+                        await delivery
+        except Unreachable:
+            # After a failed batch an idempotent producer's sequence numbers have a hole.
+            await self._discard(producer)
+            raise
+
+    async def publish_patiently(self, parcels: Sequence[Parcel]) -> None:
+        """Waits for as long as Kafka is away. Records may arrive twice."""
+        while True:
+            try:
+                await self.publish(parcels)
+            except Unreachable as error:
+                health.down("Kafka", str(error), seen_by="publisher")
+                await asyncio.sleep(0.5)
+            else:
+                health.up("Kafka", seen_by="publisher")
+                return
+
+    async def _partition(self, producer: AIOKafkaProducer, parcel: Parcel) -> int:
+        partitions = await producer.partitions_for(parcel.topic)
+        if parcel.spread is None:
+            return random.randrange(len(partitions))
+        return parcel.spread % len(partitions)
+
+    async def _connect(self) -> AIOKafkaProducer:
+        async with self._connecting:
+            if self._producer is None:
+                producer = AIOKafkaProducer(
+                    **client_settings(self._kafka),
+                    enable_idempotence=True,
+                    max_batch_size=BATCH_BYTES,
+                    compression_type=self._compression,
+                    metadata_max_age_ms=30_000,
+                )
+                try:
+                    async with asyncio.timeout(REQUEST_TIMEOUT):
+                        await producer.start()
+                except BaseException:
+                    await self._discard(producer)
+                    raise
+                self._producer = producer
+            return self._producer
+
+    async def _discard(self, producer: AIOKafkaProducer | None) -> None:
+        if producer is None:
+            return
+        if self._producer is producer:
+            self._producer = None
+        # `stop` would wait for ever to deliver what is pending.
+        producer._closed = True
+        if sender := producer._sender.sender_task:
+            sender.cancel()
+        await producer.client.close()
+
+
+def _retrieve(delivery: asyncio.Future[Any]) -> None:
+    if not delivery.cancelled():
+        delivery.exception()
+
+
+def _batches(producer: AIOKafkaProducer, parcel: Parcel) -> Iterator[Any]:
+    done = 0
+    while done < len(parcel.values):
+        batch = producer.create_batch()
+        columns = (parcel.keys or repeat(None), parcel.values, parcel.headers or repeat([]))
+        # The compiled builder, called with no Python step a record. It returns None when full.
+        appended = map(
+            batch._builder.append,
+            count(),
+            repeat(milliseconds()),
+            *(islice(column, done, None) for column in columns),
+        )
+        batch._relative_offset = len(list(iter(appended.__next__, None)))
+        done += batch._relative_offset
+        batch.close()
+        yield batch

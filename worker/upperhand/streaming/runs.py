@@ -1,0 +1,106 @@
+"""Takes fetched records out of aiokafka a partition at a time, with no Python step a record."""
+
+import asyncio
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from aiokafka import AIOKafkaConsumer
+from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.errors import CorruptRecordException
+from aiokafka.record.default_records import DefaultRecord
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Partition(NamedTuple):
+    topic: str
+    partition: int
+
+
+class Record(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+
+
+@dataclass(slots=True)
+class Run:
+    """All committed records of one partition from offset `start` up to `end`.
+
+    Transaction markers take offsets too, so a run may be longer than its records, or have none.
+    """
+
+    start: int
+    end: int
+    records: list[Record]
+
+    def take(self, count: int) -> "Run":
+        """Splits off the first `count` records, and keeps the rest."""
+        cut = self.records[count].offset if count < len(self.records) else self.end
+        head = Run(self.start, cut, self.records[:count])
+        self.start, self.records = cut, self.records[count:]
+        return head
+
+
+async def take_runs(
+    consumer: AIOKafkaConsumer, wanted: Container[Any], wait: float
+) -> dict[Partition, Run]:
+    """What has been fetched for the wanted partitions, after at most `wait` seconds."""
+    fetcher = consumer._fetcher
+    consumer._coordinator.check_errors()
+    with consumer._subscription.fetch_context():
+        if wait and not any(partition in wanted for partition in fetcher._records):
+            waiter = fetcher._create_fetch_waiter()
+            timer = asyncio.get_running_loop().call_later(wait, fetcher._notify, waiter)
+            await waiter
+            timer.cancel()
+
+    ready = {key: result for key, result in fetcher._records.items() if key in wanted}
+    if ready:
+        fetcher._notify(fetcher._wait_consume_future)
+    for partition, result in ready.items():
+        if not isinstance(result, FetchResult):
+            del fetcher._records[partition]
+            result.check_raise()
+    runs = {}
+    for partition, result in ready.items():
+        del fetcher._records[partition]
+        if result.check_assignment(partition):
+            runs[Partition(*partition)] = _unpack(result._partition_records)
+            result._update_position()
+    return runs
+
+
+def _unpack(fetched: Any) -> Run:
+    start = fetched.next_fetch_offset
+    if fetched._aborted_transactions:
+        committed = list(fetched)
+        return Run(start, fetched.next_fetch_offset, committed)
+
+    records: list[Record] = []
+    while (batch := fetched._records.next_batch()) is not None:
+        if not batch.validate_crc():
+            raise CorruptRecordException(f"invalid checksum in {fetched._tp}")
+        if not batch.is_control_batch:
+            try:
+                records.extend(batch)
+            except UnicodeDecodeError:
+                records += _unreadable(batch, after=records[-1].offset if records else -1)
+        fetched.next_fetch_offset = batch.next_offset
+    if records and records[0].offset < start:
+        records = [record for record in records if record.offset >= start]
+    return Run(start, fetched.next_fetch_offset, records)
+
+
+def _unreadable(batch: Any, after: int) -> list[Record]:
+    """aiokafka cannot pass a header whose name is not UTF-8, so the batch's rest reads as empty."""
+    offsets = range(max(batch.base_offset, after + 1), batch.next_offset)
+    return [DefaultRecord(offset, batch.max_timestamp, 0, None, None, []) for offset in offsets]
