@@ -14,13 +14,14 @@ def calibrate(values: Array, rewards: Array, believed: Array, multiplicative: bo
 
     Least squares, or Poisson regression if the terms add up to a logarithm.
     """
-    design = np.c_[np.ones(len(values)), values]
-    start = np.r_[0.0, believed]
+    centre = values.mean(0)
+    design = np.c_[np.ones(len(values)), values - centre]
+    start = np.r_[centre @ believed, believed]
     mean = max(rewards.mean(), _LEAST_RATE)
     noise = max(rewards.var(), _LEAST_RATE) / (mean if multiplicative else 1)
-    # Each belief counts for about one observation's worth of noise.
+    # A weight is believed to within about a half.
     stiffness = noise * np.diag(np.r_[1.0, np.full(len(believed), 4.0)])
-    weights = start.copy()
+    weights: Array = start.copy()
     for _ in range(_NEWTON_STEPS):
         fitted = design @ weights
         curvature = np.ones(len(design))
@@ -32,6 +33,7 @@ def calibrate(values: Array, rewards: Array, believed: Array, multiplicative: bo
         weights += step / max(largest, 1) if multiplicative else step
         if largest < 1e-3 or not multiplicative:
             break
+    weights[0] -= centre @ weights[1:]
     return weights
 
 

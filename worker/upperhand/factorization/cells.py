@@ -24,6 +24,7 @@ CELL = np.dtype([("arm", np.int32), ("pulls", np.float32), ("reward_sum", np.flo
 _MOST_USERS_IN_A_BLOCK = 65_536
 _FEWEST_CELLS_WORTH_A_THREAD = 200_000
 _MOST_THREADS = 16
+_ENOUGH_CELLS, _ENOUGH_CELLS_AN_ARM, _ENOUGH_USERS = 300_000, 60, 1000
 
 
 def kernel(function: _Function) -> _Function:
@@ -72,6 +73,12 @@ class Cells:
     @property
     def mean(self) -> float:
         return float(self.arm_reward_sums.sum()) / max(self.pulls, 1)
+
+    @property
+    def stride(self) -> int:
+        """One user in this many is enough to get a first picture of the arms."""
+        enough = max(_ENOUGH_CELLS, _ENOUGH_CELLS_AN_ARM * int(np.count_nonzero(self.arm_pulls)))
+        return max(min(len(self.cells) // enough, len(self.users) // _ENOUGH_USERS), 1)
 
     def sweep(self, users: Array, work: Callable[[Array], _Result]) -> Iterator[_Result]:
         """Runs `work` on blocks of `users`. The blocks do not depend on the number of cores."""

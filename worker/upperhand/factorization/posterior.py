@@ -2,8 +2,10 @@
 
 A user or an arm is a vector of `size` numbers with a Gaussian posterior. Its *moments* are a row:
 the mean, then the upper triangle of the expected outer product. Its *evidence* is a row of the same
-shape: the weighted sum of the moments of everything that it met.
+shape: a weighted sum of the moments of everything that it met.
 """
+
+from functools import cache
 
 import numpy as np
 
@@ -12,32 +14,41 @@ from upperhand.factorization.cells import Array, kernel
 _VECTOR_LANES = 8
 
 
-def row_width(size: int) -> int:
-    width = size + size * (size + 1) // 2
-    return width + -width % _VECTOR_LANES
-
-
-def outer_products(moments: Array, size: int) -> Array:
-    """The full symmetric matrices that rows of moments hold."""
-    upper = np.zeros((size, size), np.intp)
-    upper[np.triu_indices(size)] = size + np.arange(size * (size + 1) // 2)
-    return moments[..., np.maximum(upper, upper.T)]
-
-
 def to_moments(means: Array, covariance: Array) -> Array:
     size = means.shape[1]
     first, second = np.triu_indices(size)
-    moments = np.zeros((len(means), row_width(size)), np.float32)
+    width = size + len(first)
+    moments = np.zeros((len(means), width + -width % _VECTOR_LANES), np.float32)
     moments[:, :size] = means
-    products = means[:, first] * means[:, second] + covariance[first, second]
-    moments[:, size : size + len(first)] = products
+    moments[:, size:width] = means[:, first] * means[:, second] + covariance[first, second]
     return moments
 
 
+def outer_products(moments: Array, size: int) -> Array:
+    """The full symmetric matrix that a row of moments holds."""
+    products: Array = moments[_places(size)]
+    return products
+
+
+@cache
+def multiplicities(size: int) -> Array:
+    """How many entries of the outer product each of the moments stands for."""
+    row: Array = to_moments(np.zeros((1, size)), 2 - np.eye(size))[0]
+    return row
+
+
+@cache
+def _places(size: int) -> Array:
+    upper = np.zeros((size, size), np.intp)
+    upper[np.triu_indices(size)] = size + np.arange(size * (size + 1) // 2)
+    places: Array = np.maximum(upper, upper.T)
+    return places
+
+
 @kernel
-def _solve(evidence: Array, precision: Array, pull: Array, work: Array, moments: Array) -> None:
+def _solve(evidence: Array, precision: Array, shift: Array, work: Array, moments: Array) -> None:
     """Prior and evidence give the posterior: Gauss-Jordan elimination, in place."""
-    size = len(pull)
+    size = len(shift)
     at = size
     for i in range(size):
         for j in range(i, size):
@@ -59,7 +70,7 @@ def _solve(evidence: Array, precision: Array, pull: Array, work: Array, moments:
     for i in range(size):
         mean = 0.0
         for j in range(size):
-            mean += work[i, j] * (np.float64(evidence[j]) + pull[j])
+            mean += work[i, j] * (np.float64(evidence[j]) + shift[j])
         moments[i] = mean
     at = size
     for i in range(size):
@@ -69,33 +80,37 @@ def _solve(evidence: Array, precision: Array, pull: Array, work: Array, moments:
 
 
 @kernel
-def update_arms(evidence: Array, precision: Array, pulls: Array, moments: Array) -> None:
+def update_arms(evidence: Array, precision: Array, shifts: Array, moments: Array) -> None:
     work = np.empty((len(precision) + 1, len(precision)))
     for arm in range(len(evidence)):
-        _solve(evidence[arm], precision, pulls[arm], work, moments[arm])
+        _solve(evidence[arm], precision, shifts[arm], work, moments[arm])
 
 
 @kernel
 def _linearize(
-    cells: Array, user: Array, arms: Array, twice: Array, size: int, weights: Array, targets: Array
+    cells: Array, means: Array, squares: Array, arms: Array, observed: Array, rates: Array
 ) -> None:
     """Replaces each Poisson count by the Gaussian observation that fits it near the posterior."""
-    doubled = twice[1]
-    for k in range(len(doubled)):
-        doubled[k] = twice[0, k] * user[k]
+    zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
+    total = total_of_squares = zero
     for index in range(len(cells)):
         cell = cells[index]
-        mean = square = np.float32(0)
-        for k in range(size):
-            mean += user[k] * arms[cell.arm, k]
-        for k in range(len(doubled)):
-            square += doubled[k] * arms[cell.arm, k]
-        half_variance = min(np.float32(0.5) * (square - mean * mean), np.float32(2))
-        log_rate = min(mean + half_variance, np.float32(0))
+        mean = square = zero
+        for k in range(len(means)):
+            mean += means[k] * arms[cell.arm, k]
+        for k in range(len(squares)):
+            square += squares[k] * arms[cell.arm, k]
+        half_variance = min(half * (square - mean * mean), np.float32(2))
+        log_rate = min(mean + half_variance, zero)
         expected = cell.pulls * np.exp(log_rate)
+        total += expected
+        total_of_squares += expected * np.exp(min(log_rate + half_variance + half_variance, zero))
         # A full Newton step overshoots when a cell holds far more than was expected.
-        weights[index] = max(expected, np.float32(0.5) * (cell.reward_sum - np.float32(1)))
-        targets[index] = weights[index] * (log_rate - half_variance) + cell.reward_sum - expected
+        weight = max(expected, half * (cell.reward_sum - one))
+        observed[index, 0] = weight
+        observed[index, 1] = weight * (log_rate - half_variance) + cell.reward_sum - expected
+    rates[0] += total
+    rates[1] += total_of_squares
 
 
 @kernel
@@ -107,40 +122,42 @@ def update_users(
     noise: float,
     multiplicative: bool,
     precision: Array,
-    pulls: Array,
-    twice: Array,
+    shifts: Array,
+    multiplicities: Array,
     users: Array,
     arm_evidence: Array,
     totals: Array,
 ) -> None:
     """Updates each user of the block, and passes the new moments on to the arms that it met.
 
-    `totals` gets the sum of the users' moments, and the sum of their moments times their evidence.
-    `users` may be too narrow for more than the means, if the model is not multiplicative.
+    `totals` gets three rows of sums: of the users' moments, of their moments times their evidence,
+    and of the expected rates and squared rates. `users` holds only means unless `multiplicative`.
     """
     size, width = len(precision), arms.shape[1]
     work = np.empty((size + 1, size))
-    weights, targets = np.empty(len(arms), np.float32), np.empty(len(arms), np.float32)
+    observed = np.empty((len(arms), 2), np.float32)  # a weight, and the value times that weight
     evidence, moments = np.zeros(width, np.float32), np.zeros(width, np.float32)
     trust = np.float32(1 / noise)
-    for user in block:
+    for place, user in enumerate(block):
         cells = all_cells[starts[user] : starts[user + 1]]
         if multiplicative:
-            _linearize(cells, users[user], arms, twice, size, weights, targets)
+            for k in range(width):
+                moments[k] = multiplicities[k] * users[user, k]
+            _linearize(cells, users[user, :size], moments, arms, observed, totals[2])
         else:
             for index in range(len(cells)):
-                weights[index], targets[index] = cells[index].pulls, cells[index].reward_sum
+                observed[index, 0], observed[index, 1] = cells[index].pulls, cells[index].reward_sum
         for k in range(width):
             evidence[k] = 0
         for index in range(len(cells)):
-            arm, weight, target = cells[index].arm, weights[index] * trust, targets[index] * trust
+            arm, weight, value = cells[index].arm, observed[index, 0], observed[index, 1]
             for k in range(width):
-                evidence[k] += (target if k < size else weight) * arms[arm, k]
-        _solve(evidence, precision, pulls[user], work, moments)
+                evidence[k] += (value if k < size else weight) * trust * arms[arm, k]
+        _solve(evidence, precision, shifts[place], work, moments)
         for index in range(len(cells)):
-            arm, weight, target = cells[index].arm, weights[index] * trust, targets[index] * trust
+            arm, weight, value = cells[index].arm, observed[index, 0], observed[index, 1]
             for k in range(width):
-                arm_evidence[arm, k] += (target if k < size else weight) * moments[k]
+                arm_evidence[arm, k] += (value if k < size else weight) * trust * moments[k]
         for k in range(users.shape[1]):
             users[user, k] = moments[k]
         for k in range(width):

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from upperhand.errors import UpperhandError
 
 
@@ -20,6 +23,10 @@ class Settings:
     def multiplicative(self) -> bool:
         """Tastes multiply a rate of clicks or spending, but add to a rating."""
         return self.reward_type != "rating"
+
+    def scale(self, rewards: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Rewards on a scale of 0 to 1."""
+        return ((rewards.astype(np.float64) - self.low) / (self.high - self.low)).clip(0, 1)
 
 
 class Diverged(UpperhandError):

@@ -1,4 +1,4 @@
-"""What every method produces: terms that add up to a prediction."""
+"""What every method takes and gives: a sample of the log in, terms of a prediction out."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,26 +10,10 @@ from upperhand.factorization.cells import Array, Cells
 from upperhand.factorization.rows import Rows
 from upperhand.factorization.settings import Settings
 
+PARTS = 3
+"""A term has an arm's level, a user's level and their interaction, in that order."""
+
 _PAIRS_AT_ONCE = 16_384
-
-
-@dataclass(frozen=True)
-class Term:
-    """Adds `arm_levels[arm] + users[user] @ arms[arm]`, times a weight, to a prediction."""
-
-    arm_levels: Array
-    users: Array
-    arms: Array
-    weight: float = 1.0
-    """What the weight is believed to be until held-out rows say otherwise."""
-
-    def at(self, user: Array, arm: Array) -> Array:
-        values: Array = self.arm_levels[arm].astype(np.float64)
-        for start in range(0, len(user), _PAIRS_AT_ONCE):
-            part = slice(start, start + _PAIRS_AT_ONCE)
-            users, arms = self.users.take(user[part], axis=0), self.arms.take(arm[part], axis=0)
-            values[part] += np.einsum("ij,ij->i", users, arms)
-        return values
 
 
 @dataclass(frozen=True)
@@ -46,10 +30,67 @@ class Sample:
         return cls(rows, included, Cells.of(rows, included, settings), settings)
 
 
+@dataclass(frozen=True)
+class Term:
+    """Adds `arm_levels[arm] + users[user] @ (typical_arm + arms[arm])` to a prediction."""
+
+    arm_levels: Array
+    users: Array
+    typical_arm: Array
+    arms: Array
+    weight: float
+    """How much the term counts until held-out rows say otherwise."""
+
+    @classmethod
+    def of(
+        cls, arm_levels: Array, users: Array, arms: Array, cells: Cells, weight: float = 1.0
+    ) -> "Term":
+        """Centres both sides on the traffic, so that only the interaction holds tastes.
+
+        `users` is changed in place.
+        """
+        typical_user = (cells.user_pulls / cells.pulls).astype(np.float32) @ users
+        typical_arm = cells.arm_pulls / cells.pulls @ arms
+        users -= typical_user
+        centred = (arms - typical_arm).astype(np.float32)
+        return cls(arm_levels + arms @ typical_user, users, typical_arm, centred, weight)
+
+    def parts(self, user: Array, arm: Array) -> Array:
+        """A row for each pair, and a column for each of the `PARTS`."""
+        parts = np.empty((len(user), PARTS))
+        parts[:, 0] = self.arm_levels[arm]
+        for start in range(0, len(user), _PAIRS_AT_ONCE):
+            pairs = slice(start, start + _PAIRS_AT_ONCE)
+            users = self.users.take(user[pairs], axis=0)
+            parts[pairs, 1] = users @ self.typical_arm.astype(np.float32)
+            parts[pairs, 2] = np.einsum("ij,ij->i", users, self.arms.take(arm[pairs], axis=0))
+        return parts
+
+
 class Method(Protocol):
-    """A way to factorize. `fit` is called again with more rows, and may start where it left off."""
+    """A way to factorize. To add one, write a class like this and list it in `METHODS`."""
 
     multiplicative: bool
     """Whether the terms add up to the reward's logarithm, rather than to the reward."""
+    note: str
+    """What the last fit did that its user should know, or nothing."""
 
-    def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]: ...
+    def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]:
+        """Always the same number of terms. A second call has more rows, and may resume."""
+
+    def weigh(self, held: "HeldOut", learned: Array) -> Array:
+        """The intercept and the parts' weights to serve, given those that fit `held` best."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Rows that a fit has not seen, with what its terms say about them."""
+
+    rewards: Array
+    chosen_elsewhere: Array
+    parts: Array
+    parts_at_random: Array
+    """For the same users, but arms drawn at random."""
+    baseline_parts: Array
+    believed: Array
+    """The terms' own weight for each column of `parts`."""

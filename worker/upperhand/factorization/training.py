@@ -1,24 +1,35 @@
 """From the log to a model: fit on earlier rows, judge on later ones, then fit on all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from upperhand.factorization import calibration
-from upperhand.factorization.anchored import Anchored
+from upperhand.errors import BadInput
+from upperhand.factorization import calibration, validation
+from upperhand.factorization.anchored import Anchored, Unanchored
 from upperhand.factorization.cells import Array
 from upperhand.factorization.model import Model, to_reward
+from upperhand.factorization.published import Damf, Ips, Naive
 from upperhand.factorization.rows import Rows
 from upperhand.factorization.settings import Diverged, Settings
-from upperhand.factorization.terms import Method, Sample, Term
-from upperhand.factorization.variational import Factorization
+from upperhand.factorization.terms import PARTS, HeldOut, Method, Sample, Term
 from upperhand.users import NO_USER
 
-METHODS: dict[str, Callable[[Settings], Method]] = {"anchored": Anchored}
+METHODS: dict[str, Callable[[Settings], Method]] = {
+    "anchored": Anchored,
+    "unanchored": Unanchored,
+    "naive": Naive,
+    "ips": Ips,
+    "damf": Damf,
+}
 
-NATS_TO_SERVE = 5.0
 FEWEST_ROWS = 50
+
+_VISITORS = 2000  # over whom each arm's mean is taken
+_ARMS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -37,80 +48,109 @@ class Training:
 
 
 def train(rows: Rows, settings: Settings, rng: np.random.Generator) -> Training:
-    usable = np.r_[rows.user_keys != NO_USER, False][rows.user]
-    count = np.count_nonzero(usable)
-    if count < FEWEST_ROWS:
-        return Training(None, None, None, False, f"only {count} outcomes name a user")
-    held = np.flatnonzero(usable)
-    held = held[np.lexsort((rng.random(len(held)), rows.time[held]))[-len(held) // 5 :]]
-    earlier = usable.copy()
-    earlier[held] = False
-    sample = Sample.of(rows, earlier, settings)
-    method = METHODS[settings.method](settings)
-    terms = method.fit(sample, rng)
-    base = Factorization(sample.cells, 0, settings.multiplicative, rng).fit(sample.cells)
-    rewards = (rows.reward[held].astype(float) - settings.low) / (settings.high - settings.low)
-    values = np.column_stack([t.at(rows.user[held], rows.arm[held]) for t in terms])
-    believed = np.array([t.weight for t in terms])
-    ours = calibration.cross_predict(values, rewards, believed, method.multiplicative)
-    theirs = calibration.cross_predict(
-        base.at(rows.user[held], rows.arm[held])[:, None],
-        rewards,
-        np.ones(1),
-        settings.multiplicative,
-    )
-    squared = not settings.multiplicative
-    nats = calibration.nats_gained(ours, theirs, rewards, squared)
-    unit = (settings.high - settings.low) ** 2 if squared else 1
-    scores = [unit * calibration.loss(p, rewards, squared) for p in (ours, theirs)]
+    """A model that is fit to serve, or the reason why there is none. Raises `Diverged`."""
+    usable = _naming_a_user(rows)
+    if (count := int(np.count_nonzero(usable))) < FEWEST_ROWS:
+        return Training(None, None, None, False, _too_few(count))
+    with _numerics():
+        method, held = _fit_earlier(rows, usable, settings, rng)
+        verdict = validation.judge(held, method.multiplicative, settings)
+        _require_finite(np.array([verdict.score, verdict.baseline_score, verdict.nats]))
+        wins = verdict.nats >= validation.NATS_TO_SERVE
+        model = _fit_all(Sample.of(rows, usable, settings), method, held, rng) if wins else None
     reason = (
-        f"tastes gain {nats:.1f} nats on {len(held):,} later rows; serving takes {NATS_TO_SERVE:g}"
+        f"tastes gain {verdict.nats:,.1f} nats on {len(held.rewards):,} unseen rows, "
+        f"and serving takes {validation.NATS_TO_SERVE:g}"
     )
-    if nats < NATS_TO_SERVE:
-        return Training(None, scores[0], scores[1], False, reason)
-    weights = calibration.calibrate(values, rewards, believed, method.multiplicative)
-    sample = Sample.of(rows, usable, settings)
-    model = assemble(sample, method.fit(sample, rng), weights, method.multiplicative, rng)
-    return Training(model, scores[0], scores[1], True, reason)
+    reason += f"; {method.note}" if method.note else ""
+    return Training(model, verdict.score, verdict.baseline_score, wins, reason)
 
 
 def fit(rows: Rows, settings: Settings, rng: np.random.Generator) -> Model:
-    raise NotImplementedError
+    """The model that `train` makes, whether or not it beats the baseline."""
+    usable = _naming_a_user(rows)
+    if (count := int(np.count_nonzero(usable))) < FEWEST_ROWS:
+        raise BadInput(_too_few(count))
+    with _numerics():
+        method, held = _fit_earlier(rows, usable, settings, rng)
+        return _fit_all(Sample.of(rows, usable, settings), method, held, rng)
 
 
-def assemble(
-    sample: Sample,
-    terms: list[Term],
-    weights: Array,
-    multiplicative: bool,
-    rng: np.random.Generator,
-) -> Model:
+def _naming_a_user(rows: Rows) -> Array:
+    named: Array = np.r_[rows.user_keys != NO_USER, False][rows.user]
+    return named
+
+
+def _too_few(count: int) -> str:
+    return f"training takes {FEWEST_ROWS} rows that name a user, and there are {count}"
+
+
+@contextmanager
+def _numerics() -> Iterator[None]:
+    """Our own threads use the cores, and numbers that go wrong end as `Diverged`."""
+    try:
+        with threadpool_limits(1), np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError as error:
+        raise Diverged(f"training diverged: {error}") from error
+
+
+def _require_finite(*arrays: Array) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise Diverged("training diverged: its numbers are not finite")
+
+
+def _fit_earlier(
+    rows: Rows, usable: Array, settings: Settings, rng: np.random.Generator
+) -> tuple[Method, HeldOut]:
+    if settings.method not in METHODS:
+        raise BadInput(f"unknown method {settings.method!r}; choose from {', '.join(METHODS)}")
+    mean = float(settings.scale(rows.reward[:: len(rows) // 100_000 + 1]).mean())
+    _require_finite(np.array(mean))
+    folds = []
+    for earlier, held in validation.splits(rows.time, usable, max(mean, 1e-6), rng):
+        method = METHODS[settings.method](settings)
+        sample = Sample.of(rows, earlier, settings)
+        folds.append(validation.hold_out(sample, method.fit(sample, rng), held, rng))
+    return method, validation.join(folds)
+
+
+def _fit_all(sample: Sample, method: Method, held: HeldOut, rng: np.random.Generator) -> Model:
+    learned = calibration.calibrate(held.parts, held.rewards, held.believed, method.multiplicative)
+    weights = method.weigh(held, learned)
+    terms = method.fit(sample, rng)
     rows, cells = sample.rows, sample.cells
     users = cells.users[np.argsort(rows.user_keys[cells.users])]
     arms = np.flatnonzero(cells.arm_pulls)
-    weighted = list(zip(weights[1:], terms, strict=True))
-    levels = weights[0] + sum(weight * term.arm_levels[arms] for weight, term in weighted)
-    arm_factors = np.column_stack(
-        [levels, *(weight * term.arms[arms] for weight, term in weighted)]
-    )
-    arm_factors = np.vstack([arm_factors, arm_factors.mean(0)]).astype(np.float32)
-    user_factors = np.column_stack(
-        [np.ones(len(users), np.float16), *(term.users.astype(np.float16)[users] for term in terms)]
-    )
-    if not (np.isfinite(arm_factors).all() and np.isfinite(user_factors).all()):
-        raise Diverged("the factorization diverged")
+    columns = [term.users.astype(np.float16)[users] for term in terms]
+    user_factors = np.column_stack([np.ones(len(users), np.float16), *columns])
+    arm_factors = _arm_factors(terms, weights)[arms]
+    arm_factors = np.vstack([arm_factors, arm_factors.mean(0)], dtype=np.float32)
+    _require_finite(user_factors, arm_factors)
     traffic = np.cumsum(cells.user_pulls[users])
-    visitors = traffic.searchsorted((np.arange(2000) + 0.5) / 2000 * traffic[-1])
-    means = to_reward(
-        user_factors[visitors].astype(np.float32) @ arm_factors.T, multiplicative
-    ).mean(0)
+    visitors = traffic.searchsorted((np.arange(_VISITORS) + 0.5) / _VISITORS * traffic[-1])
     return Model(
-        rows.user_keys[users],
-        user_factors,
-        [rows.arm_names[a] for a in arms],
-        arm_factors,
-        means.clip(1e-6),
-        multiplicative,
-        float(sample.settings.low),
-        float(sample.settings.high),
+        user_keys=rows.user_keys[users],
+        user_factors=user_factors,
+        arm_names=[rows.arm_names[arm] for arm in arms],
+        arm_factors=arm_factors,
+        arm_means=_arm_means(user_factors[visitors], arm_factors, method.multiplicative),
+        multiplicative=method.multiplicative,
+        low=float(sample.settings.low),
+        high=float(sample.settings.high),
     )
+
+
+def _arm_factors(terms: list[Term], weights: Array) -> Array:
+    levels, columns = weights[0], []
+    for term, (of_arm, of_user, of_both) in zip(terms, weights[1:].reshape(-1, PARTS), strict=True):
+        levels = levels + of_arm * term.arm_levels
+        columns.append(of_user * term.typical_arm + of_both * term.arms)
+    return np.column_stack([levels, *columns])
+
+
+def _arm_means(visitors: Array, arm_factors: Array, multiplicative: bool) -> Array:
+    visitors = visitors.astype(np.float32)
+    blocks = np.array_split(arm_factors, len(arm_factors) // _ARMS_AT_ONCE + 1)
+    means = [to_reward(block @ visitors.T, multiplicative).mean(1) for block in blocks]
+    return np.concatenate(means).clip(1e-9)
