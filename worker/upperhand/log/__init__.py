@@ -1,0 +1,16 @@
+"""The log: outcomes as compressed column segments, and the ways to read it back."""
+
+from upperhand.log.columns import SCHEMA, outcomes_of, table_of
+from upperhand.log.omissions import Omissions, exclude_period, read_omissions
+from upperhand.log.reading import read_log, read_logs
+
+__all__ = [
+    "SCHEMA",
+    "Omissions",
+    "exclude_period",
+    "outcomes_of",
+    "read_log",
+    "read_logs",
+    "read_omissions",
+    "table_of",
+]

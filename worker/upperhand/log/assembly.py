@@ -1,0 +1,109 @@
+"""From segments to a log. Training, upkeep and every command read through this one class."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from upperhand.log import segments
+from upperhand.log.columns import SCHEMA
+from upperhand.log.omissions import Omissions
+from upperhand.users import NO_USER
+
+
+class Assembly:
+    """Gives each outcome once, without expired rows, excluded periods or erased users' identity.
+
+    Rows that entered the log before `since` have expired. An erased user's rows stay, with no user.
+    `types` narrows columns as they arrive, to save memory.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[str] | None,
+        omissions: Omissions,
+        since: int,
+        types: Mapping[str, pa.DataType] | None = None,
+    ) -> None:
+        self._columns = list(SCHEMA.names if columns is None else columns)
+        self._omissions, self._since, self._types = omissions, since, types or {}
+        self._kept = list(dict.fromkeys([*self._columns, "identity"]))
+        self._erasing = len(omissions.erased) > 0 and bool({"user", "user_key"} & set(self._kept))
+        self._needed = {*self._kept, "entered"}
+        self._needed |= {"user_key"} if self._erasing else set()
+        self._needed |= {"time"} if omissions.periods else set()
+        self._parts: list[pa.Table] = []
+
+    def add_segment(self, value: bytes) -> None:
+        table = segments.decode(value, list(self._needed))
+        self.add(table)
+
+    def add(self, table: pa.Table) -> None:
+        wanted = table["entered"].to_numpy() >= self._since
+        for start, end in self._omissions.periods:
+            time = table["time"].to_numpy()
+            wanted &= (time < start) | (time >= end)
+        if self._erasing:
+            table = _anonymised(table, self._omissions.erased)
+        table = table.select(self._kept)
+        for name, kind in self._types.items():
+            table = _with(table, name, table[name].cast(kind))
+        self._parts.append(table if wanted.all() else table.filter(wanted))
+
+    def finish(self) -> pa.Table:
+        """Of an outcome's repeats, the one that was added first is kept."""
+        if not self._parts:
+            self.add(SCHEMA.empty_table())
+        parts, self._parts = self._parts, []
+        repeated = _repeated([part["identity"].to_numpy() for part in parts])
+        seen = np.zeros(len(repeated), bool)
+        for index, part in enumerate(parts):
+            if len(repeated):
+                part = _first_sightings(part, repeated, seen)
+            parts[index] = part.select(self._columns)
+        return pa.concat_tables(parts).unify_dictionaries()
+
+
+def _places(values: NDArray[np.uint64], ascending: NDArray[np.uint64]) -> tuple[Any, Any]:
+    """Which values are in `ascending`, and where."""
+    places = ascending.searchsorted(values)
+    found = np.flatnonzero(ascending.take(places, mode="clip") == values)
+    return found, places[found]
+
+
+def _repeated(identities: list[NDArray[np.uint64]]) -> NDArray[np.uint64]:
+    ordered = np.concatenate(identities)
+    ordered.sort()
+    repeated: NDArray[np.uint64] = ordered[1:][ordered[1:] == ordered[:-1]]
+    return repeated
+
+
+def _first_sightings(part: pa.Table, repeated: NDArray[np.uint64], seen: Any) -> pa.Table:
+    rows, places = _places(part["identity"].to_numpy(), repeated)
+    if not len(rows):
+        return part
+    distinct, first = np.unique(places, return_index=True)
+    wanted = np.ones(len(part), bool)
+    wanted[rows] = False
+    wanted[rows[first]] = ~seen[distinct]
+    seen[distinct] = True
+    return part.filter(wanted)
+
+
+def _anonymised(table: pa.Table, erased: NDArray[np.uint64]) -> pa.Table:
+    keys = table["user_key"].to_numpy()
+    rows, _ = _places(keys, erased)
+    if not len(rows):
+        return table
+    gone = np.zeros(len(table), bool)
+    gone[rows] = True
+    table = _with(table, "user_key", pa.array(np.where(gone, np.uint64(NO_USER), keys)))
+    if "user" in table.column_names:
+        table = _with(table, "user", table["user"].take(pa.array(np.arange(len(table)), mask=gone)))
+    return table
+
+
+def _with(table: pa.Table, name: str, column: Any) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, column)

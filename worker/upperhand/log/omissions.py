@@ -1,0 +1,38 @@
+"""What people asked to have left out of the log. It is kept on the control topic."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upperhand.clock import milliseconds
+from upperhand.config import Config
+from upperhand.streaming.control import Control, read_control, write_control
+
+
+@dataclass(frozen=True)
+class Omissions:
+    erased: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    """The keys of users who were forgotten, ascending."""
+    periods: tuple[tuple[int, int], ...] = ()
+    """Outcomes whose `time` is from the first up to the second, in milliseconds."""
+
+    @classmethod
+    def of(cls, control: Control) -> Self:
+        erased = [int(key[1]) for key in control if key[:1] == ("erasure",)]
+        periods = [(int(key[1]), int(key[2])) for key in control if key[:1] == ("exclusion",)]
+        return cls(np.sort(np.array(erased, np.uint64)), tuple(sorted(periods)))
+
+
+async def read_omissions(config: Config) -> Omissions:
+    return Omissions.of(await read_control(config))
+
+
+async def erase_users(config: Config, keys: NDArray[np.uint64]) -> None:
+    now = {"time": milliseconds()}
+    await write_control(config, {("erasure", str(key)): now for key in keys.tolist()})
+
+
+async def exclude_period(config: Config, start: int, end: int) -> None:
+    await write_control(config, {("exclusion", str(start), str(end)): {"time": milliseconds()}})

@@ -1,0 +1,82 @@
+"""Reads the log straight from Kafka, whether or not a trainer is running."""
+
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+
+import pyarrow as pa
+
+from upperhand.clock import milliseconds
+from upperhand.config import Config
+from upperhand.log.assembly import Assembly
+from upperhand.log.columns import decode_outcomes
+from upperhand.log.omissions import read_omissions
+from upperhand.log.segments import POSITION_KEY, Position, position_of, segment_of
+from upperhand.streaming.reader import Reader
+from upperhand.streaming.runs import Partition
+
+# Most small segments are merged and deleted soon after they are written. Waiting this long before
+# decoding one saves that work. A deletion that comes later only leaves repeats, which are dropped.
+_WAITING_BYTES = 32 << 20
+
+
+def expiry(config: Config) -> int:
+    """Rows that entered the log before this time have expired."""
+    return milliseconds() - int(config.retention * 1000)
+
+
+async def read_log(
+    config: Config, experiment: str, columns: Sequence[str] | None = None
+) -> pa.Table:
+    return (await read_logs(config, [experiment], columns))[experiment]
+
+
+async def read_logs(
+    config: Config, experiments: Collection[str], columns: Sequence[str] | None = None
+) -> dict[str, pa.Table]:
+    """The table's segments, and the outcomes that are not in them yet."""
+    omissions, since = await read_omissions(config), expiry(config)
+    logs = {name: Assembly(columns, omissions, since) for name in experiments}
+    positions: dict[int, Position] = {}
+    async with Reader(config) as reader:
+        # Every partition is read, since outcomes may have been sent to any.
+        async for experiment, value in _segments(reader, config, logs, positions):
+            logs[experiment].add_segment(value)
+        start = {
+            partition: await resume_offset(reader, partition, positions.get(partition.partition))
+            for partition in await reader.partitions([config.topics.outcomes])
+        }
+        async for _, records in reader.scan(start):
+            for experiment, table in decode_outcomes(records)[0].items():
+                if experiment in logs:
+                    logs[experiment].add(table)
+    return {name: log.finish() for name, log in logs.items()}
+
+
+async def resume_offset(reader: Reader, partition: Partition, position: Position | None) -> int:
+    """Where the outcomes that the table lacks begin. The time sees through a recreated topic."""
+    position = position or Position()
+    later = await reader.offsets_at([partition], position.time + 1)
+    return min(position.offset, later[partition])
+
+
+async def _segments(
+    reader: Reader, config: Config, wanted: Mapping[str, object], positions: dict[int, Position]
+) -> AsyncIterator[tuple[str, bytes]]:
+    waiting: dict[bytes | None, tuple[str, bytes]] = {}
+    size = 0
+    async for partition, records in reader.scan_topic(config.topics.log):
+        for record in records:
+            key, value = record.key, record.value
+            if key == POSITION_KEY:
+                positions[partition.partition] = position_of(value)
+            elif key in waiting:
+                if value is None:
+                    size -= len(waiting.pop(key)[1])
+            elif value and (segment := segment_of(key)) and segment.experiment in wanted:
+                waiting[key] = segment.experiment, value
+                size += len(value)
+        while size > _WAITING_BYTES:
+            oldest = waiting.pop(next(iter(waiting)))
+            size -= len(oldest[1])
+            yield oldest
+    for found in waiting.values():
+        yield found
