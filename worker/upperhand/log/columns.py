@@ -111,6 +111,11 @@ def table_of(outcomes: Sequence[Outcome], entered: int = 0) -> pa.Table:
     return _table(outcomes, times, np.full(len(outcomes), entered, np.int64))
 
 
+def identities(ids: Sequence[str], times: Any) -> Any:
+    """Stored segments hold identities, so this can never change."""
+    return user_keys(ids) + times.view(np.uint64) * _ODD
+
+
 def _table(rows: Sequence[Any], times: Any, entered: Any) -> pa.Table:
     columns: dict[str, Any] = {"time": times, "entered": entered}
     for name, (kind, _) in _FIELDS.items():
@@ -118,8 +123,7 @@ def _table(rows: Sequence[Any], times: Any, entered: Any) -> pa.Table:
             continue
         values = list(map(attrgetter(name), rows))
         if name == "id":
-            # Stored segments hold identities, so this can never change.
-            columns["identity"] = user_keys(values) + times.view(np.uint64) * _ODD
+            columns["identity"] = identities(values, times)
         elif name == "user":
             columns["user_key"] = user_keys(values)
         if kind == _CODED:
