@@ -141,6 +141,15 @@ class Redis(Section):
             raise ValueError("must start with redis://, rediss:// or unix://")
         return url
 
+    @model_validator(mode="after")
+    def _settings_are_used(self) -> Self:
+        has_certificates = self.ssl_ca_location or self.ssl_certificate_location
+        if has_certificates and not self.url.get_secret_value().startswith("rediss://"):
+            raise ValueError("certificates need a url that starts with rediss://")
+        if self.cluster and self.sentinels:
+            raise ValueError("cluster and sentinels exclude each other")
+        return self
+
 
 class Http(Section):
     bind: HostPort = Field("127.0.0.1:6066", description="The selector's address.")

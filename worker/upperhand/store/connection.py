@@ -1,6 +1,7 @@
 """How to reach Redis, and what to do while it is away."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,13 +12,23 @@ from redis.asyncio import Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException, RedisError
+from redis.exceptions import MovedError, RedisClusterException, RedisError
 
 from upperhand import config as settings
 from upperhand.errors import BadInput, Unreachable
 from upperhand.health import health
 
 TIMEOUT = 5.0
+
+# The first of these that an error's text matches says which keys to check.
+_KEYS_AT_FAULT = {
+    "CERTIFICATE_VERIFY_FAILED": "redis.ssl_ca_location",
+    "(?i)certificate.required": "redis.ssl_certificate_location",
+    "No master found.*Authentication": "redis.sentinel_password",
+    "No master found": "redis.sentinels and redis.sentinel_service",
+    "username-password|Authentication required": "redis.password",
+    "Cluster mode is not enabled": "redis.cluster",
+}
 
 T = TypeVar("T")
 Script = Callable[..., Awaitable[Any]]
@@ -35,7 +46,8 @@ class Store:
     async def __aenter__(self) -> Self:
         try:
             with self.reaching():
-                await self.redis.ping()
+                # Unlike PING, this shows whether the keys are on this server, and open to us.
+                await self.redis.exists(self.key(""))
         except BaseException:
             await self.redis.aclose()
             raise
@@ -62,8 +74,7 @@ class Store:
         except (RedisError, RedisClusterException, OSError) as error:
             if "user_script" in str(error) and not str(error).startswith("NOPERM"):
                 raise  # a fault in a script, which trying again could only make worse
-            cause = str(error) or "no answer"
-            raise Unreachable(f"cannot use Redis at {self.address}: {cause}") from None
+            raise Unreachable(f"cannot use Redis at {self.address}: {_cause(error)}") from None
 
     async def patiently(self, call: Callable[[], Awaitable[T]], seen_by: str = "") -> T:
         """Repeats the call for as long as Redis is away or full. It must be safe to repeat."""
@@ -95,6 +106,15 @@ def lua(*names: str, flags: str = "") -> str:
     """These files as one script. The first line makes a full Redis refuse it before it starts."""
     parts = [files(__package__).joinpath(f"lua/{name}.lua").read_text() for name in names]
     return "\n".join([f"#!lua flags={flags}" if flags else "#!lua", *parts])
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MovedError):
+        return "it is a node of a Redis Cluster; set redis.cluster = true"
+    # Sentinel's errors spell out each client with all its settings.
+    text = re.sub(r"<redis\..*?> - ", "", str(error)).rstrip(".") or "no answer"
+    keys = next((keys for sign, keys in _KEYS_AT_FAULT.items() if re.search(sign, text)), None)
+    return f"{text}; check {keys}" if keys else text
 
 
 def _client(redis: settings.Redis) -> tuple[Any, str]:

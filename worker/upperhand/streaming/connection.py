@@ -2,16 +2,24 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
-from aiokafka.errors import KafkaError
+from aiokafka.conn import create_conn
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    SaslAuthenticationFailed,
+    UnsupportedSaslMechanismError,
+)
+from aiokafka.protocol.metadata import MetadataRequest
 
-from upperhand.config import Kafka
+from upperhand.config import Kafka, parse_address
 from upperhand.errors import BadInput, Unreachable
 
 REQUEST_TIMEOUT = 15.0
+PROBE_TIMEOUT = 5.0
 FAILURES = (KafkaError, OSError, asyncio.TimeoutError)
 
 
@@ -56,3 +64,38 @@ def reaching(kafka: Kafka) -> Iterator[None]:
         yield
     except FAILURES as error:
         raise Unreachable(f"cannot use {describe(kafka, error)}") from None
+
+
+async def bootstrap(kafka: Kafka, start: Awaitable[object]) -> None:
+    """Awaits a client's `start`. aiokafka only logs why that fails, so this asks a broker again."""
+    with reaching(kafka):
+        try:
+            await start
+        except KafkaConnectionError as error:
+            cause = await refusal(kafka, *parse_address(kafka.brokers[0]))
+            raise ConnectionError(cause or str(error)) from None
+
+
+async def refusal(kafka: Kafka, host: str, port: int) -> str | None:
+    """Why that broker takes no connection from us, and which keys to check; None if it does."""
+    settings = client_settings(kafka)
+    del settings["bootstrap_servers"]
+    try:
+        async with asyncio.timeout(PROBE_TIMEOUT):
+            with closing(await create_conn(host, port, **settings)) as connection:
+                await connection.send(MetadataRequest([]))
+    except ssl.SSLCertVerificationError as error:
+        return f"{error.verify_message}; check kafka.ssl_ca_location and the broker's name"
+    except SaslAuthenticationFailed:
+        return "the login was refused; check kafka.sasl_username and kafka.sasl_password"
+    except UnsupportedSaslMechanismError:
+        return f"it does not offer {kafka.sasl_mechanism}; check kafka.sasl_mechanism"
+    except (KafkaError, ssl.SSLError, ConnectionResetError):
+        keys = "kafka.security_protocol"
+        if kafka.security_protocol.endswith("SSL"):
+            keys += ", and kafka.ssl_certificate_location if it wants a client certificate"
+        return f"it broke off the {kafka.security_protocol} handshake; check {keys}"
+    except OSError as error:
+        refused = isinstance(error, ConnectionRefusedError)
+        return "connection refused" if refused else str(error) or "no answer"
+    return None

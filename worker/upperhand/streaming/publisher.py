@@ -15,7 +15,7 @@ from upperhand.clock import milliseconds
 from upperhand.config import Config
 from upperhand.errors import Unreachable
 from upperhand.health import health
-from upperhand.streaming.connection import REQUEST_TIMEOUT, client_settings, reaching
+from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
 from upperhand.streaming.runs import Headers
 
 BATCH_BYTES = 512 * 1024
@@ -51,8 +51,7 @@ class Publisher:
         self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        with reaching(self._kafka):
-            await self._connect()
+        await bootstrap(self._kafka, self._connect())
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -7,7 +7,7 @@ from typing import Self
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from upperhand.config import Config
-from upperhand.streaming.connection import REQUEST_TIMEOUT, client_settings, reaching
+from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
 from upperhand.streaming.runs import Partition, Record, take_runs
 
 Offsets = dict[Partition, int]
@@ -29,8 +29,7 @@ class Reader:
 
     async def __aenter__(self) -> Self:
         try:
-            with reaching(self._kafka):
-                await self._consumer.start()
+            await bootstrap(self._kafka, self._consumer.start())
         except BaseException:
             await self._consumer.stop()
             raise

@@ -9,7 +9,7 @@ from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from upperhand.config import Config
 from upperhand.errors import BadInput, Unreachable
-from upperhand.streaming.connection import REQUEST_TIMEOUT, client_settings, reaching
+from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
 
 BROKERS_DEFAULT = -1
 
@@ -31,8 +31,8 @@ def topic_settings(config: Config) -> dict[str, dict[str, str]]:
 async def admin_client(config: Config) -> AsyncIterator[AIOKafkaAdminClient]:
     admin = AIOKafkaAdminClient(**client_settings(config.kafka))
     try:
+        await bootstrap(config.kafka, admin.start())
         with reaching(config.kafka):
-            await admin.start()
             yield admin
     finally:
         await admin.close()
