@@ -216,7 +216,7 @@ class Experiment(Section):
         "1h",  # type: ignore[assignment]
         description="How often the model is retrained.",
     )
-    method: Literal["anchored", "damf", "ips", "naive"] = Field(
+    method: Literal["anchored", "unanchored", "damf", "ips", "naive"] = Field(
         "anchored", description="How the factorization is debiased."
     )
 
