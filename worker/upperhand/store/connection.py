@@ -131,7 +131,7 @@ def _client(redis: settings.Redis) -> tuple[Any, str]:
         # One more try covers a connection that the server closed while it was idle.
         "retry": Retry(NoBackoff(), 1),
     }
-    tls = {}
+    tls: dict[str, Any] = {}
     if url.startswith("rediss://"):
         tls = {
             "ssl_ca_certs": redis.ssl_ca_location,
@@ -142,14 +142,13 @@ def _client(redis: settings.Redis) -> tuple[Any, str]:
     if redis.sentinels:
         options |= tls | ({"ssl": True} if tls else {})
         own = redis.sentinel_password and redis.sentinel_password.get_secret_value()
-        sentinel = Sentinel(  # type: ignore[no-untyped-call]
+        sentinel = Sentinel(
             [settings.parse_address(address) for address in redis.sentinels],
             sentinel_kwargs=options | {"password": own},
         )
-        login = {key: parts[key] for key in ("username", "password", "db") if key in parts}
-        client = sentinel.master_for(
-            redis.sentinel_service, **options | {"password": password} | login
-        )
+        options["password"] = password
+        options |= {key: parts[key] for key in ("username", "password", "db") if key in parts}
+        client = sentinel.master_for(redis.sentinel_service, **options)
         return client, f"{', '.join(redis.sentinels)} (Sentinel)"
     kind = RedisCluster if redis.cluster else Redis
     return kind.from_url(url, password=password, **options | tls), address
