@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from upperhand.cli.fit import fit
 from upperhand.cli.shared import printable
 from upperhand.errors import UpperhandError
 
@@ -19,6 +20,9 @@ app = typer.Typer(
 @app.callback()
 def _commands() -> None:
     pass
+
+
+app.command()(fit)
 
 
 def main() -> None:

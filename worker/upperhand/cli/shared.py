@@ -16,6 +16,10 @@ ConfigOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+MapOption = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="FIELD=COLUMN", help="The file's column for a field."),
+]
 ExperimentArgument = Annotated[str, typer.Argument(metavar="EXPERIMENT", show_default=False)]
 
 # Markup is off so that an arm named "[red]" stays text.

@@ -22,7 +22,7 @@ RANK_FOR_RATES = 8
 # No log can show how much of a rating's surprise its user foresaw when choosing to rate. It lies
 # between none and all, and a half is the guess whose worst case is least bad.
 _FORESEEN = 0.5
-_MOST_EXTRAPOLATION = 3.0
+_MOST_EXTRAPOLATION = 1.0  # what is guessed at never outweighs what was seen
 
 
 class Unanchored:

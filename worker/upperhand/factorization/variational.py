@@ -18,8 +18,9 @@ _LEVELS = 2
 
 # A dimension that has shrunk never comes back. So the first sweeps understate the noise and hold
 # the priors wide, which gives weak tastes time to show.
-_BOLD_SWEEPS, _BOLD_NOISE = 10, 0.6
+_BOLD_SWEEPS, _BOLD_NOISE = 12, 0.6
 _SWEEPS, _SWEEPS_WITHOUT_TASTES = 30, 10
+_FEW_CELLS = 30_000  # below this, sweeps are cheap and each moves the priors less
 _LEAST_NOISE = 1e-4
 _NEGLIGIBLE_VARIANCE = 2e-3  # of a dimension, as a share of the spread
 _USERS_AT_ONCE = 32_768
@@ -63,15 +64,17 @@ class Factorization:
             (self._arm_prior, arm_covariates, self._known_arms, self._arms),
         ):
             prior.use(covariates, known, moments[known, : self._size])
-        for stride in self._schedule(cells.stride):
+        for stride in self._schedule(cells):
             self._sweep(cells, np.ascontiguousarray(cells.users[::stride]))
         self._users[cells.user_pulls == 0] = self._stranger()
         self._known_users, self._known_arms = cells.users, np.flatnonzero(cells.arm_pulls)
         return self._term(cells)
 
-    def _schedule(self, stride: int) -> list[int]:
+    def _schedule(self, cells: Cells) -> list[int]:
         """For each sweep, one user in how many takes part. Arms settle on a sample of the users."""
         sweeps = _SWEEPS if self._bold_sweeps else _SWEEPS_WITHOUT_TASTES
+        sweeps *= 2 if len(cells.cells) < _FEW_CELLS else 1
+        stride = cells.stride
         # A Gaussian user is solved in one sweep; a Poisson user takes a Newton step in each.
         last = [1] * (3 if self._multiplicative else 1)
         if self._sweeps:
