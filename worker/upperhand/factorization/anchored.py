@@ -28,6 +28,7 @@ _MOST_EXTRAPOLATION = 1.0  # what is guessed at never outweighs what was seen
 class Unanchored:
     """The same factorization, taking the log at face value."""
 
+    calibrated = True
     note = ""
 
     def __init__(self, settings: Settings) -> None:

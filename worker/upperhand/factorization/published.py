@@ -59,7 +59,8 @@ class Naive:
 
     def __init__(self, settings: Settings) -> None:
         self.rank = settings.rank or RANK
-        self._calibrated = settings.multiplicative
+        # Weights from logged ratings would restore the bias that the loss removed.
+        self.calibrated = settings.reward_type != "rating"
 
     def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]:
         self._sample, self._rng = sample, rng
@@ -79,8 +80,7 @@ class Naive:
         return [Term.of(levels, users, traits, sample.cells)]
 
     def weigh(self, held: HeldOut, learned: Array) -> Array:
-        """Ratings stay as fitted: weights from the log would restore the bias that was removed."""
-        return learned if self._calibrated else np.r_[0.0, held.believed]
+        return learned
 
     def _turn(self, model: Factors) -> None:
         for _ in range(_STEPS_IN_A_TURN):

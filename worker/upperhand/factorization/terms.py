@@ -72,6 +72,8 @@ class Method(Protocol):
 
     multiplicative: bool
     """Whether the terms add up to the reward's logarithm, rather than to the reward."""
+    calibrated: bool
+    """Whether held-out rows weigh the terms. If not, they are served as fitted."""
     note: str
     """What the last fit did that its user should know, or nothing."""
 

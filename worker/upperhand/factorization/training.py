@@ -72,8 +72,16 @@ def fit(rows: Rows, settings: Settings, rng: np.random.Generator) -> Model:
     if (count := int(np.count_nonzero(usable))) < FEWEST_ROWS:
         raise BadInput(_too_few(count))
     with _numerics():
-        method, held = _fit_earlier(rows, usable, settings, rng)
+        method, held = _method(settings), None
+        if method.calibrated:
+            method, held = _fit_earlier(rows, usable, settings, rng)
         return _fit_all(Sample.of(rows, usable, settings), method, held, rng)
+
+
+def _method(settings: Settings) -> Method:
+    if settings.method not in METHODS:
+        raise BadInput(f"unknown method {settings.method!r}; choose from {', '.join(METHODS)}")
+    return METHODS[settings.method](settings)
 
 
 def _naming_a_user(rows: Rows) -> Array:
@@ -103,22 +111,26 @@ def _require_finite(*arrays: Array) -> None:
 def _fit_earlier(
     rows: Rows, usable: Array, settings: Settings, rng: np.random.Generator
 ) -> tuple[Method, HeldOut]:
-    if settings.method not in METHODS:
-        raise BadInput(f"unknown method {settings.method!r}; choose from {', '.join(METHODS)}")
     mean = float(settings.scale(rows.reward[:: len(rows) // 100_000 + 1]).mean())
     _require_finite(np.array(mean))
     folds = []
     for earlier, held in validation.splits(rows.time, usable, max(mean, 1e-6), rng):
-        method = METHODS[settings.method](settings)
+        method = _method(settings)
         sample = Sample.of(rows, earlier, settings)
         folds.append(validation.hold_out(sample, method.fit(sample, rng), held, rng))
     return method, validation.join(folds)
 
 
-def _fit_all(sample: Sample, method: Method, held: HeldOut, rng: np.random.Generator) -> Model:
-    learned = calibration.calibrate(held.parts, held.rewards, held.believed, method.multiplicative)
-    weights = method.weigh(held, learned)
+def _fit_all(
+    sample: Sample, method: Method, held: HeldOut | None, rng: np.random.Generator
+) -> Model:
     terms = method.fit(sample, rng)
+    weights = np.r_[0.0, np.repeat([term.weight for term in terms], PARTS)]
+    if held and method.calibrated:
+        fitted = calibration.calibrate(
+            held.parts, held.rewards, held.believed, method.multiplicative
+        )
+        weights = method.weigh(held, fitted)
     rows, cells = sample.rows, sample.cells
     users = cells.users[np.argsort(rows.user_keys[cells.users])]
     arms = np.flatnonzero(cells.arm_pulls)
