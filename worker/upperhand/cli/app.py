@@ -4,7 +4,13 @@ import sys
 
 import typer
 
+from upperhand.cli.evaluate import evaluate
+from upperhand.cli.export import export
 from upperhand.cli.fit import fit
+from upperhand.cli.forget import forget
+from upperhand.cli.import_ import import_
+from upperhand.cli.models import models
+from upperhand.cli.report import report
 from upperhand.cli.shared import printable
 from upperhand.errors import UpperhandError
 
@@ -23,6 +29,12 @@ def _commands() -> None:
 
 
 app.command()(fit)
+app.command("import")(import_)
+app.command()(export)
+app.command()(report)
+app.command()(evaluate)
+app.command()(forget)
+app.add_typer(models, name="models")
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from upperhand.evaluation.clusters import Codes, Floats
 
 def array(column: pa.ChunkedArray) -> NDArray[Any]:
     """Nulls in a column of numbers become NaN."""
-    values: NDArray[Any] = column.to_numpy()
+    values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
     return values
 
 

@@ -171,6 +171,7 @@ def _means(sums: Floats, counts: Floats) -> Series:
 
 
 def _timeline(log: _Log, rows: Flags, arms: Codes) -> Timeline | None:
+    rows = rows & (log.seconds > 0)  # Rows imported with no time have 0.
     if not rows.any():
         return None
     times = log.seconds[rows]

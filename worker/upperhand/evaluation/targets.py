@@ -1,12 +1,11 @@
-"""The policies that can be evaluated, and the pulls on which each can be."""
+"""What a target policy would have done at each logged pull, and the reward model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
+from upperhand.evaluation.clusters import Codes, Floats, clusters_of
 from upperhand.evaluation.off_policy import Sample
 
 FOLDS = 5
@@ -26,13 +25,9 @@ class Pulls:
     arm_count: int
 
 
-Scores = Callable[[NDArray[np.uint64]], NDArray[np.float32]]
-"""Users in; the matrix of their expected rewards for every arm out."""
-
-
 def even_split(pulls: Pulls) -> Sample:
     clusters = clusters_of(pulls.user_keys)
-    fold, means, pooled = _arm_means(pulls, clusters)
+    fold, means, pooled = arm_means(pulls, clusters)
     # Where only some arms were eligible the log has their number, but not always their names.
     # A guess that is the same for every arm needs no names.
     unrestricted = pulls.eligible == pulls.arm_count
@@ -49,7 +44,7 @@ def even_split(pulls: Pulls) -> Sample:
 def chosen_arms(pulls: Pulls, chosen: Codes) -> Sample:
     """The target that would have shown `chosen[i]` at pull i."""
     clusters = clusters_of(pulls.user_keys)
-    fold, means, _ = _arm_means(pulls, clusters)
+    fold, means, _ = arm_means(pulls, clusters)
     return Sample(
         pulls.reward,
         pulls.propensity,
@@ -60,18 +55,7 @@ def chosen_arms(pulls: Pulls, chosen: Codes) -> Sample:
     )
 
 
-def favourites(pulls: Pulls, scores: Scores, barred: Callable[[int, int], Flags]) -> Codes:
-    """Each pull's best arm by `scores`. `barred(start, stop)` marks the arms it could not have."""
-    best = np.empty(len(pulls.arm), np.intp)
-    step = max(1, 4_000_000 // pulls.arm_count)
-    for start in range(0, len(best), step):
-        matrix = scores(pulls.user_keys[start : start + step])
-        matrix[barred(start, start + len(matrix))] = -np.inf
-        best[start : start + step] = matrix.argmax(axis=1)
-    return best
-
-
-def _arm_means(pulls: Pulls, clusters: Codes) -> tuple[Codes, Floats, Floats]:
+def arm_means(pulls: Pulls, clusters: Codes) -> tuple[Codes, Floats, Floats]:
     """The reward model: each arm's mean, shrunk to the pooled one, among the other folds' users."""
     fold = clusters % FOLDS
     cell, shape = fold * pulls.arm_count + pulls.arm, (FOLDS, pulls.arm_count)

@@ -114,6 +114,8 @@ def _parquet(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted) ->
         if field in ("arm", "user", "id") and kind in ("FLOAT", "DOUBLE"):
             # pandas stores whole numbers as floats once a value is missing.
             cells[field] = rf"nullif(regexp_replace(c{at}::VARCHAR, '\.0$', ''), 'nan')"
+        elif field in ("arms", "exclude"):
+            cells[field] = f"to_json(c{at})::VARCHAR"
         elif field == "time" and kind.startswith("TIMESTAMP"):
             cells[field] = f"make_timestamp(epoch_us(c{at}))::VARCHAR"
     source += f" AS file({', '.join(f'c{at}' for at in range(len(header)))})"

@@ -17,13 +17,14 @@ import pyarrow.compute as pc
 
 from upperhand.errors import BadInput
 from upperhand.files import formats, values
-from upperhand.files.columns import Wanted
+from upperhand.files.columns import EXPORT_COLUMNS, Wanted
 from upperhand.files.values import Rewards
 
 BATCH_ROWS = 131_072
 BAD_ROWS_SHOWN = 5
 REQUIRED = ("arm", "reward")
 OPTIONAL = ("user", "propensity", "time", "id")
+EVERY_FIELD = EXPORT_COLUMNS[1:]
 ANY_REWARD = Rewards()
 
 
@@ -39,6 +40,14 @@ class RowFile:
     database: duckdb.DuckDBPyConnection
     relation: formats.Relation
     query: str
+    staged: Path
+    modified: int
+
+    def check_unchanged(self) -> None:
+        """For a caller that counts on a second reading to match the first."""
+        with _naming(self.path):
+            if self.staged.stat().st_mtime_ns != self.modified:
+                raise BadInput("it changed while it was read: try again")
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows in order. Bad rows raise at the end, so read it all before acting on any."""
@@ -64,13 +73,13 @@ class RowFile:
             if not good_count:
                 raise BadInput("it has no rows below its header")
 
-    def refuse(self, bad: Mapping[int, str], bad_count: int) -> BadInput:
+    def refuse(self, bad: Mapping[int, str], bad_count: int, advice: str) -> BadInput:
         """The error for rows that the caller finds bad, keyed by their place in `batches`."""
         result = self.database.sql(self.query)
         kept = [b["problem"].is_null() for b in result.to_arrow_reader(BATCH_ROWS)]
         positions = np.flatnonzero(pa.chunked_array(kept).to_numpy())
         shown = {int(positions[at]): bad[at] for at in sorted(bad)[:BAD_ROWS_SHOWN]}
-        return BadInput(f"{self.path}: {self._describe(shown, bad_count)}")
+        return BadInput(f"{self.path}: {self._describe(shown, bad_count)}. {advice}")
 
     def _describe(self, bad: Mapping[int, str], bad_count: int) -> str:
         numbered = zip(range(max(bad) + 1), self.relation.numbers(), strict=False)
@@ -98,7 +107,7 @@ def open_rows(
             staged = formats.stage(path, scratch)
             relation = formats.relation(database, staged, wanted)
         query = values.query(relation, tuple(required), rewards)
-        yield RowFile(path, database, relation, query)
+        yield RowFile(path, database, relation, query, staged, staged.stat().st_mtime_ns)
 
 
 def read_rows(

@@ -19,6 +19,7 @@ EXPORT_TYPES = {
     "model": "BIGINT",
     "eligible": "BIGINT",
     "affinity": "DOUBLE",
+    **dict.fromkeys(("arms", "exclude"), "VARCHAR[]"),
     **dict.fromkeys(("holdout", "imported", "unprompted"), "BOOLEAN"),
 }
 YEAR_2200_US = 7_258_118_400_000_000
@@ -31,6 +32,7 @@ class Rewards:
     low: float = -limits.REWARD
     high: float = limits.REWARD
     may_be_empty: bool = False
+    clicks: bool = False
 
 
 def query(relation: Relation, required: tuple[str, ...], rewards: Rewards) -> str:
@@ -88,6 +90,8 @@ def _value(field: str) -> str:
             WHEN {number} IS NOT NULL THEN try_cast({number} * CASE WHEN {number} < 1e11 THEN 1e6
                 WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1 ELSE 1e-3 END AS BIGINT)
             ELSE epoch_us(try_strptime({text}, {DATE_SPELLINGS})) END"""
+    if field in ("arms", "exclude"):
+        return f"try_cast(try_cast({text} AS JSON) AS VARCHAR[])"
     if field in EXPORT_TYPES:
         return f"try_cast({text} AS {EXPORT_TYPES[field]})"
     return text
@@ -100,6 +104,8 @@ def _faults(field: str, rewards: Rewards) -> list[tuple[str, str]]:
         faults = [(f"({unread}) OR NOT isfinite({value})", "is not a number such as 1500 or 0.25")]
         if field == "propensity":
             return [*faults, (f"{value} <= 0 OR {value} > 1", "must be above 0 and at most 1")]
+        if rewards.clicks:
+            return [*faults, (f"{value} <> 0 AND {value} <> 1", "is not 0 or 1, as a click is")]
         outside = f"{value} NOT BETWEEN '{rewards.low!r}'::DOUBLE AND '{rewards.high!r}'::DOUBLE"
         return [*faults, (outside, f"is outside {rewards.low:g} to {rewards.high:g}")]
     if field == "time":

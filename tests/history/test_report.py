@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from upperhand.config import Experiment
+from upperhand.evaluation.report import figures_of, lift_of
+from upperhand.log import table_of
+from upperhand.messages import Outcome, to_time
+
+ARMS = ["<script>alert(1)</script>", "$\\x$ [red]\x1b[2J"]
+EXPERIMENT = Experiment(count_on="impression", holdout=0.2)
+START = 1_700_000_000_000
+
+
+def traffic(count=6000, rates=(0.1, 0.3), best=0.9):
+    """The policy shows the second arm with probability `best`; a fifth of users are held out."""
+    rng, outcomes = np.random.default_rng(0), []
+    for n in range(count):
+        user = int(rng.integers(count // 2))
+        second = 0.5 if user % 5 == 0 else best
+        arm = int(rng.random() < second)
+        reward, propensity = float(rng.random() < rates[arm]), second if arm else 1 - second
+        fields = str(n), ARMS[arm], reward, to_time(START + n * 60_000), f"u{user}", propensity
+        outcomes.append(Outcome("banner", *fields, "ucb", holdout=user % 5 == 0, eligible=2))
+    return outcomes
+
+
+def test_a_report_counts_each_outcome_once_and_finds_the_lift(site):
+    outcomes = traffic()
+    site.send("outcomes", outcomes + outcomes[:500])
+    site.add("banner", "arm,reward\nold,1\n")
+    report = site.json("report", "banner")
+    assert report["funnel"]["closed"] == 6000
+    assert report["funnel"]["rewarded"] == sum(outcome.reward for outcome in outcomes)
+    pulls = sum(outcome.arm == ARMS[0] for outcome in outcomes)
+    assert report["arms"][ARMS[0]]["pulls"] == sum(report["timeline"]["arms"][ARMS[0]]["pulls"])
+    assert report["arms"][ARMS[0]]["pulls"] == pulls
+    assert report["arms"]["old"]["imported_pulls"] == 1
+    assert report["lift"]["verdict"] == "better"
+    assert report["lift"]["low"] < 0.28 - 0.2 < report["lift"]["high"]
+
+    estimates = site.json("evaluate", "banner")
+    assert estimates["dr"]["low"] < 0.2 < estimates["dr"]["high"] < 0.25
+    assert estimates["left_out"] == {"no propensity": 1}
+    site.run("export", "banner", site.folder / "log.csv")
+    assert site.json("evaluate", site.folder / "log.csv") == estimates
+
+
+def test_arm_names_stay_text_in_the_terminal_and_the_page(site):
+    site.send("outcomes", traffic(600))
+    printed = site.run("report", "banner", "--html", site.folder / "report.html")
+    assert "too early" in printed and "more pulls" in printed
+    assert "[red]\\x1b[2J" in printed
+    page = (site.folder / "report.html").read_text()
+    assert "&lt;script&gt;" in page and "<script" not in page
+    assert page.count("<svg") == 4
+
+
+def test_an_experiment_with_no_outcomes_has_a_report(site):
+    printed = site.run("report", "copy", "--html", site.folder / "report.html")
+    assert "Set holdout" in printed
+    assert site.json("report", "copy")["lift"] is None
+
+
+def test_visitors_who_could_not_be_held_out_are_not_compared():
+    outcomes = traffic(best=0.5)
+    eager = [Outcome("banner", f"x{o.id}", o.arm, 1, o.time, policy="ucb") for o in outcomes]
+    assert lift_of(table_of(outcomes + eager), EXPERIMENT).verdict == "too early"
+
+
+def test_the_model_gets_credit_for_matching_users_but_not_for_the_better_arm():
+    def gain(matched):
+        outcomes = traffic()
+        for n, outcome in enumerate(outcomes):
+            if not outcome.holdout:
+                outcome.model, outcome.affinity = 4, 1.5
+                outcome.reward = max(outcome.reward, float(matched and n % 5 == 0))
+        return figures_of(table_of(outcomes), EXPERIMENT).model
+
+    assert gain(matched=False).gain.verdict == "too early"
+    model = gain(matched=True)
+    assert (model.versions, model.share, model.gain.verdict) == ([4], 1, "better")
+    assert model.expected_gain == pytest.approx(0.5)

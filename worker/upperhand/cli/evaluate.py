@@ -1,0 +1,83 @@
+"""`upperhand evaluate`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from upperhand.cli.period import SinceOption, UntilOption, parse_time
+from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json, printable
+
+if TYPE_CHECKING:
+    from upperhand.evaluation.evaluate import Evaluation
+
+
+def evaluate(
+    source: Annotated[str, typer.Argument(metavar="EXPERIMENT|FILE", show_default=False)],
+    target: Annotated[
+        str,
+        typer.Option(
+            metavar="even|ARM|model",
+            help="The policy to value. Write arm:even for an arm that is named even.",
+        ),
+    ] = "even",
+    pairs: MapOption = None,
+    experiment: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For a file: whose model and unit rewards to use."),
+    ] = None,
+    max_weight: Annotated[
+        float | None, typer.Option(metavar="N", min=1, max=1e15, help="Cap the weights at N.")
+    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Estimate what another policy would have earned on a log."""
+    import asyncio
+    from dataclasses import asdict
+
+    from upperhand.config import load_config
+    from upperhand.files import parse_mapping
+    from upperhand.operations.evaluate import Question, evaluate_experiment, evaluate_file
+
+    question = Question(target, max_weight, parse_time(since), parse_time(until))
+    path = Path(source)
+    is_file = path.exists() and not path.is_dir()
+    if is_file or pairs or "/" in source or path.suffix in (".csv", ".tsv", ".jsonl", ".parquet"):
+        owner = (load_config(config), experiment) if experiment else None
+        found = evaluate_file(path, parse_mapping(pairs), question, owner)
+    else:
+        found = asyncio.run(evaluate_experiment(load_config(config), source, question))
+    if as_json:
+        print_json({"target": target, **asdict(found.estimates), "left_out": found.left_out})
+    else:
+        _print(target, found)
+
+
+def _print(target: str, found: "Evaluation") -> None:
+    from rich.table import Table
+
+    estimates = found.estimates
+    out.print(f"Reward a pull under {printable(target)}", style="bold")
+    table = Table("estimator", "value", "95% interval", box=None, pad_edge=False)
+    for name, estimate in (
+        ("IPS", estimates.ips),
+        ("self-normalised IPS", estimates.snips),
+        ("doubly robust", estimates.dr),
+    ):
+        table.add_row(name, f"{estimate.value:.4g}", f"{estimate.low:.4g} to {estimate.high:.4g}")
+    out.print(table)
+    out.print(f"\nThe logged policy earned {estimates.logged_mean:.4g}.")
+    out.print(
+        f"Effective sample size: {estimates.effective_sample_size:,.0f} "
+        f"of {estimates.pulls:,} pulls."
+    )
+    if estimates.capped_weights:
+        out.print(
+            f"Weights capped at {estimates.weight_cap:,.0f}: {estimates.capped_weights:,}, the "
+            f"largest from {estimates.largest_weight:,.0f}. Capping biases the estimates."
+        )
+    for reason, count in found.left_out.items():
+        out.print(f"Left out: {count:,} pulls ({reason}).")

@@ -1,0 +1,71 @@
+"""`upperhand import`"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from upperhand.cli.shared import (
+    ConfigOption,
+    ExperimentArgument,
+    JsonOption,
+    MapOption,
+    err,
+    out,
+    print_json,
+    printable,
+)
+
+if TYPE_CHECKING:
+    from upperhand.operations.importing import Imported
+
+
+def import_(
+    experiment: ExperimentArgument,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, or compressed.")
+    ],
+    pairs: MapOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Add history to an experiment's log and statistics, each row once."""
+    import asyncio
+    from dataclasses import asdict
+
+    from rich.progress import Progress, TextColumn
+
+    from upperhand.config import load_config
+    from upperhand.files import parse_mapping
+    from upperhand.operations.importing import import_file
+
+    columns = *Progress.get_default_columns(), TextColumn("{task.completed:,} rows")
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+
+        def step(name: str, rows: int | None) -> Callable[[int], None]:
+            for finished in bar.task_ids:
+                bar.remove_task(finished)
+            task = bar.add_task(name, total=rows)
+            return lambda done: bar.advance(task, done)
+
+        mapping = parse_mapping(pairs)
+        result = asyncio.run(import_file(load_config(config), experiment, file, mapping, step))
+    if as_json:
+        print_json(asdict(result))
+    else:
+        _print(experiment, result)
+
+
+def _print(experiment: str, result: "Imported") -> None:
+    out.print(f"Added {result.added:,} of {result.rows:,} rows to {printable(experiment)}.")
+    if result.repeats:
+        out.print(f"{result.repeats:,} were in the log already.")
+    out.print(f"Fields read: {', '.join(result.fields)}.")
+    if result.capped:
+        out.print(f"{result.capped:,} amounts were over max, and count as max.")
+    if result.erased:
+        out.print(f"{result.erased:,} rows of erased users were added with no user.")
+    if arms := result.arms_out_of_play:
+        names = ", ".join(map(printable, arms[:5])) + ", ..." * (len(arms) > 5)
+        out.print(f"{len(arms):,} arms are not in play until they are added: {names}")

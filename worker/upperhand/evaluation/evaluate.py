@@ -1,0 +1,125 @@
+"""Evaluates a target on a table with the log's columns, using the pulls that can speak for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from upperhand.config import Experiment
+from upperhand.errors import BadInput
+from upperhand.evaluation.clusters import Codes, Flags
+from upperhand.evaluation.columns import array, numbered, unit_rewards
+from upperhand.evaluation.off_policy import Estimates, estimate
+from upperhand.evaluation.targets import Pulls, chosen_arms, even_split
+from upperhand.factorization import Model
+
+COLUMNS = ("time", "arm", "reward", "propensity", "user_key", "eligible", "arms", "exclude")
+CELLS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class EvenSplit:
+    """Each eligible arm equally often."""
+
+
+@dataclass(frozen=True)
+class FixedArm:
+    name: str
+
+
+@dataclass(frozen=True)
+class Greedy:
+    """The eligible arm from which a model expects the most for the user."""
+
+    model: Model
+    trained: int
+    """In milliseconds. Earlier pulls would flatter the model, which has seen their rewards."""
+
+
+Target = EvenSplit | FixedArm | Greedy
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    estimates: Estimates
+    left_out: dict[str, int]
+    """How many pulls went unused, by reason."""
+
+
+def evaluate(
+    log: pa.Table,
+    target: Target,
+    experiment: Experiment | None = None,
+    max_weight: float | None = None,
+) -> Evaluation:
+    if not len(log):
+        raise BadInput("no estimate: the log has no pulls")
+    if log["propensity"].null_count == len(log):
+        raise BadInput(
+            "no estimate: no pull has a propensity, the probability with which its arm was drawn, "
+            "and without them any estimate is biased. If a file has them, use "
+            "--map propensity=COLUMN."
+        )
+    left_out = {"no propensity": log["propensity"].null_count}
+    log = log.filter(log["propensity"].is_valid()) if log["propensity"].null_count else log
+    arm, names = numbered(log["arm"])
+    # Where the log does not say how many arms were eligible, all that such pulls show were.
+    eligible = array(log["eligible"]).astype(np.float64)
+    unsaid = ~(eligible >= 1)
+    eligible[unsaid] = np.count_nonzero(np.bincount(arm[unsaid]))
+
+    conditions = {"no reward": array(log["reward"].is_valid())}
+    chosen = None
+    if isinstance(target, FixedArm):
+        if target.name not in names:
+            raise BadInput(f"no estimate: no pull with a propensity shows the arm {target.name!r}")
+        chosen = np.full(len(log), names.index(target.name))
+        conditions["the arm was not eligible"] = _allowed(log, [target.name])[:, 0]
+    elif isinstance(target, Greedy):
+        later = array(log["time"].fill_null(0)) >= target.trained
+        conditions["the model was trained on it"] = later
+        chosen = np.zeros(len(log), np.intp)
+        chosen[later] = _favourites(log.filter(later), names, target.model, experiment)
+
+    used = np.ones(len(log), bool)
+    for reason, met in conditions.items():
+        left_out[reason] = int((used & ~met).sum())
+        used &= met
+    left_out = {reason: count for reason, count in left_out.items() if count}
+    if not used.any():
+        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in left_out.items())
+        raise BadInput(f"no estimate: every pull is left out: {reasons}")
+
+    worth = array(log["reward"]) * unit_rewards(names, experiment)[arm]
+    propensity, user_keys = array(log["propensity"]), array(log["user_key"])
+    pulls = Pulls(
+        arm[used], worth[used], propensity[used], user_keys[used], eligible[used], len(names)
+    )
+    sample = even_split(pulls) if chosen is None else chosen_arms(pulls, chosen[used])
+    return Evaluation(estimate(sample, max_weight), left_out)
+
+
+def _allowed(log: pa.Table, names: list[str]) -> Flags:
+    """Pulls by arms: whether the request's `arms` and `exclude` let the arm be drawn."""
+    allowed = np.repeat(array(log["arms"].is_null())[:, None], len(names), axis=1)
+    for column, verdict in (log["arms"], True), (log["exclude"], False):
+        if column.null_count < len(column):
+            arm = pc.index_in(pc.list_flatten(column), pa.array(names))
+            row = pc.list_parent_indices(column).filter(arm.is_valid())
+            allowed[array(row), array(arm.drop_null())] = verdict
+    return allowed
+
+
+def _favourites(
+    log: pa.Table, names: list[str], model: Model, experiment: Experiment | None
+) -> Codes:
+    arm_rows = model.arm_rows(names)
+    worth = model.arm_means[arm_rows] * unit_rewards(names, experiment).astype(np.float32)
+    best = np.empty(len(log), np.intp)
+    step = max(1, CELLS_AT_ONCE // len(names))
+    for start in range(0, len(log), step):
+        part = log.slice(start, step)
+        expected = model.affinity(model.user_rows(array(part["user_key"])), arm_rows) * worth
+        best[start : start + step] = np.where(_allowed(part, names), expected, -1).argmax(axis=1)
+    return best

@@ -1,0 +1,78 @@
+"""A report's figures in words, the same for the terminal and the page."""
+
+from upperhand.evaluation.lift import MIN_USERS, Lift
+from upperhand.evaluation.report import ModelFigures
+
+
+def reward_text(value: float | None, clicks: bool, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    if clicks:
+        return f"{value:{sign}.2%}" if abs(value) >= 0.001 or not value else f"{value:{sign}.3%}"
+    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
+
+
+def verdict(lift: Lift | None) -> str:
+    if lift is None:
+        return "No lift can be measured yet."
+    if lift.verdict == "too early":
+        return "It is too early to say whether the policy pays."
+    by = "" if lift.relative is None else f" {abs(lift.relative):.1%}"
+    return f"The policy earns{by} {'more' if lift.difference > 0 else 'less'} than an even split."
+
+
+def lift_details(lift: Lift | None, holdout: float, clicks: bool) -> list[str]:
+    if lift is None and holdout == 0:
+        return ["Set holdout, for example to 0.1, to keep some users on an even split."]
+    if lift is None:
+        return ["It needs closed pulls both in and out of the holdout, whose requests name a user."]
+    details = [
+        f"{name}: {reward_text(group.mean, clicks)} a pull, "
+        f"from {group.pulls:,} pulls of {group.users:,} users."
+        for name, group in (("Policy", lift.policy), ("Holdout", lift.holdout))
+    ]
+    if lift.low is None:
+        details.append(f"An interval needs {MIN_USERS} users in each group, and rewards that vary.")
+    else:
+        details.append(
+            f"Difference: {_interval(lift, clicks)}. The interval is 95% sure however often you "
+            "look, and allows for repeat visitors."
+        )
+    if lift.more_pulls:
+        details.append(
+            f"A difference of this size would show after about {lift.more_pulls:,} more pulls, "
+            "if new users keep coming."
+        )
+    return details
+
+
+def model_details(model: ModelFigures | None, clicks: bool) -> list[str]:
+    if model is None:
+        return ["No model has personalised a pull."]
+    details = [
+        f"Models personalised {model.personalised_pulls:,} pulls, {model.share:.0%} of the "
+        f"policy's. The latest is version {model.versions[-1]}."
+    ]
+    if model.expected_gain is not None:
+        details.append(
+            f"Their own forecast: {model.expected_gain:+.1%} over showing the same arms to anyone."
+        )
+    if model.gain is None or model.gain.low is None:
+        return [*details, "Measuring that needs more users in a holdout."]
+    doubt = ", which could still be chance" if model.gain.verdict == "too early" else ""
+    measured = _interval(model.gain, clicks)
+    return [*details, f"Measured against the holdout on the same arms: {measured}{doubt}."]
+
+
+def period_text(seconds: int) -> str:
+    units = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
+    count, unit = next((seconds // size, unit) for size, unit in units if seconds >= size)
+    return unit if count == 1 else f"{count} {unit}s"
+
+
+def _interval(lift: Lift, clicks: bool) -> str:
+    difference, low, high = (
+        reward_text(value, clicks, "+").removesuffix("%")
+        for value in (lift.difference, lift.low, lift.high)
+    )
+    return f"{difference}{' percentage points' * clicks} a pull ({low} to {high})"

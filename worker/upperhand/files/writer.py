@@ -1,0 +1,91 @@
+"""Writes the log as a file that the reader takes back unchanged."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from upperhand.errors import BadInput
+from upperhand.files.columns import EXPORT_COLUMNS
+
+ENDINGS = (".parquet", ".csv", ".csv.gz", ".csv.zst")
+BATCH_ROWS = 262_144
+# What makes a spreadsheet run a cell, what it skips before looking, and the guard itself.
+FORMULA_START = r"^([=+\-@'\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}\x00-\x20])"
+
+
+def check_name(path: Path) -> None:
+    if not path.name.lower().endswith(ENDINGS):
+        raise BadInput(f"{path}: the name must end in {', '.join(ENDINGS)}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only once it is whole."""
+    draft = path.with_name(f".{os.getpid()}.{path.name.lower()}").absolute()
+    try:
+        draft.touch()
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_export(path: Path, experiment: str, log: pa.Table) -> None:
+    """Writes Parquet or CSV, as the name says."""
+    check_name(path)
+    parts = (
+        _exported(experiment, log.slice(start, BATCH_ROWS))
+        for start in range(0, len(log), BATCH_ROWS)
+    )
+    empty = _exported(experiment, log.slice(0, 0))
+    with pa.output_stream(str(path)) as stream:
+        if path.suffix.lower() == ".parquet":
+            writer = pyarrow.parquet.ParquetWriter(stream, empty.schema, compression="zstd")
+        else:
+            writer = pyarrow.csv.CSVWriter(stream, _as_cells(empty).schema)
+            parts = (_as_cells(part) for part in parts)
+        with writer:
+            for part in parts:
+                writer.write_table(part)
+
+
+def rfc_3339(milliseconds: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Many times faster than `strftime`."""
+    spaced = milliseconds.cast(pa.timestamp("ms")).cast(pa.string())
+    return pc.binary_join_element_wise(pc.replace_substring(spaced, " ", "T"), "Z", "")
+
+
+def _exported(experiment: str, log: pa.Table) -> pa.Table:
+    columns = {"experiment": pa.repeat(experiment, len(log))}
+    for name in EXPORT_COLUMNS[1:]:
+        column = log[name]
+        columns[name] = column.cast(pa.string()) if pa.types.is_dictionary(column.type) else column
+    columns["time"] = log["time"].cast(pa.timestamp("ms", "UTC"))
+    return pa.table(columns)
+
+
+def _as_cells(part: pa.Table) -> pa.Table:
+    return pa.table([_as_cell(column) for column in part.columns], names=part.column_names)
+
+
+def _as_cell(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_timestamp(column.type):
+        return rfc_3339(column)
+    if column.null_count == len(column) and not pa.types.is_primitive(column.type):
+        return pa.nulls(len(column), pa.string())
+    if pa.types.is_list(column.type):
+        lists = column.to_pylist()
+        return pa.array([None if arms is None else json.dumps(arms) for arms in lists], pa.string())
+    if pa.types.is_string(column.type):
+        return pc.replace_substring_regex(column, FORMULA_START, r"'\1")
+    return column
