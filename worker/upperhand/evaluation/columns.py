@@ -36,3 +36,19 @@ def between(log: pa.Table, since: int | None, until: int | None) -> pa.Table:
     if since is not None:
         log = log.filter(pc.greater_equal(log["time"], since))
     return log if until is None else log.filter(pc.less(log["time"], until))
+
+
+def imported_totals(*tables: pa.Table) -> dict[str, tuple[float, float, float]]:
+    """Each arm's pulls, reward sum and sum of squares, in tables of imported rows.
+
+    Ratings with no decision, and pulls that were never rated, say nothing of an arm's mean.
+    """
+    found: dict[str, NDArray[np.float64]] = {}
+    for table in tables:
+        counted = table.filter(pc.and_not(table["reward"].is_valid(), table["unprompted"]))
+        arm, names = numbered(counted["arm"])
+        reward = array(counted["reward"])
+        sums = [np.bincount(arm, weights, len(names)) for weights in (None, reward, reward**2)]
+        for name, row in zip(names, np.column_stack(sums), strict=True):
+            found[name] = found.get(name, 0.0) + row
+    return {name: tuple(row.tolist()) for name, row in found.items()}

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from upperhand.config import Experiment
 from upperhand.evaluation.clusters import Flags, Floats
@@ -121,22 +120,6 @@ def new_rows(file: RowFile, found: Survey, log: pa.Table) -> Flags:
         }
         raise file.refuse(bad, len(clashes), "If these ids do not name decisions, add --map id=")
     return new
-
-
-def totals(*tables: pa.Table) -> dict[str, tuple[float, float, float]]:
-    """Each arm's pulls, reward sum and sum of squares, over imported rows.
-
-    Ratings with no decision, and pulls that were never rated, say nothing of an arm's mean.
-    """
-    found: dict[str, NDArray[np.float64]] = {}
-    for table in tables:
-        counted = table.filter(pc.and_not(table["reward"].is_valid(), table["unprompted"]))
-        arm, names = numbered(counted["arm"])
-        reward = array(counted["reward"])
-        sums = [np.bincount(arm, weights, len(names)) for weights in (None, reward, reward**2)]
-        for name, row in zip(names, np.column_stack(sums), strict=True):
-            found[name] = found.get(name, 0.0) + row
-    return {name: tuple(row.tolist()) for name, row in found.items()}
 
 
 def _table_fingerprints(table: pa.Table) -> Keys:

@@ -20,6 +20,7 @@ from upperhand import limits
 from upperhand.config import Config, Experiment
 from upperhand.errors import BadInput
 from upperhand.evaluation.clusters import Flags
+from upperhand.evaluation.columns import imported_totals
 from upperhand.files import EVERY_FIELD, RowFile, open_rows
 from upperhand.files.writer import rfc_3339
 from upperhand.log import read_log, read_omissions
@@ -88,7 +89,7 @@ async def _add(
     turn = await next_turn(mirror, name)
     log = await read_log(config, name, LOG_COLUMNS)
     new = await asyncio.to_thread(import_plan.new_rows, file, found, log)
-    totals = import_plan.totals(log.filter(log["imported"]), found.rows.filter(new))
+    totals = imported_totals(log.filter(log["imported"]), found.rows.filter(new))
     del log
 
     erased = 0
@@ -100,7 +101,7 @@ async def _add(
         # Another import ended meanwhile, and the log now has the rows of both.
         turn = await next_turn(mirror, name)
         log = await read_log(config, name, LOG_COLUMNS)
-        totals = import_plan.totals(log.filter(log["imported"]))
+        totals = imported_totals(log.filter(log["imported"]))
     added, fields = int(new.sum()), list(file.relation.cells)
     return Imported(len(new), added, len(new) - added, fields, found.capped, erased, out_of_play)
 
