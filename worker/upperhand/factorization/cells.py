@@ -75,6 +75,10 @@ class Cells:
         return float(self.arm_reward_sums.sum()) / max(self.pulls, 1)
 
     @property
+    def variance(self) -> float:
+        return float(self.user_square_sums.sum()) / max(self.pulls, 1) - self.mean**2
+
+    @property
     def stride(self) -> int:
         """One user in this many is enough to get a first picture of the arms."""
         enough = max(_ENOUGH_CELLS, _ENOUGH_CELLS_AN_ARM * int(np.count_nonzero(self.arm_pulls)))

@@ -5,11 +5,12 @@ the mean, then the upper triangle of the expected outer product. Its *evidence* 
 shape: a weighted sum of the moments of everything that it met.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-from upperhand.factorization.cells import Array, kernel
+from upperhand.factorization.cells import Array, Cells, kernel
 
 _VECTOR_LANES = 8
 
@@ -43,6 +44,37 @@ def _places(size: int) -> Array:
     upper[np.triu_indices(size)] = size + np.arange(size * (size + 1) // 2)
     places: Array = np.maximum(upper, upper.T)
     return places
+
+
+def sweep_users(
+    cells: Cells,
+    which: Array,
+    users: Array,
+    arms: Array,
+    noise: float,
+    precision: Array,
+    shifts: Callable[[Array], Array],
+) -> tuple[Array, Array]:
+    """Updates the posteriors of `which` in `users`, and returns the arms' evidence and totals.
+
+    If `users` has room for means alone the rewards are Gaussian, else Poisson. `shifts` gives the
+    prior's precision times its mean, for a block of users. The totals are three rows of sums: of
+    the users' moments, of their moments times their evidence, and of the rates and squared rates.
+    """
+    counts = multiplicities(len(precision))
+
+    def update(block: Array) -> tuple[Array, Array]:
+        evidence, totals = np.zeros_like(arms), np.zeros((3, arms.shape[1]))
+        given = block, cells.starts, cells.cells, arms, noise, precision, shifts(block), counts
+        _update_users(*given, users, evidence, totals)
+        return evidence, totals
+
+    blocks = cells.sweep(which, update)
+    evidence, totals = next(blocks)
+    for more_evidence, more_totals in blocks:
+        evidence += more_evidence
+        totals += more_totals
+    return evidence, totals
 
 
 @kernel
@@ -114,13 +146,12 @@ def _linearize(
 
 
 @kernel
-def update_users(
+def _update_users(
     block: Array,
     starts: Array,
     all_cells: Array,
     arms: Array,
     noise: float,
-    multiplicative: bool,
     precision: Array,
     shifts: Array,
     multiplicities: Array,
@@ -128,11 +159,7 @@ def update_users(
     arm_evidence: Array,
     totals: Array,
 ) -> None:
-    """Updates each user of the block, and passes the new moments on to the arms that it met.
-
-    `totals` gets three rows of sums: of the users' moments, of their moments times their evidence,
-    and of the expected rates and squared rates. `users` holds only means unless `multiplicative`.
-    """
+    """Solves each user and at once tells the arms that it met, so one pass serves both sides."""
     size, width = len(precision), arms.shape[1]
     work = np.empty((size + 1, size))
     observed = np.empty((len(arms), 2), np.float32)  # a weight, and the value times that weight
@@ -140,7 +167,7 @@ def update_users(
     trust = np.float32(1 / noise)
     for place, user in enumerate(block):
         cells = all_cells[starts[user] : starts[user + 1]]
-        if multiplicative:
+        if users.shape[1] > size:
             for k in range(width):
                 moments[k] = multiplicities[k] * users[user, k]
             _linearize(cells, users[user, :size], moments, arms, observed, totals[2])

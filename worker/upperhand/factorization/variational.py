@@ -32,7 +32,7 @@ class Factorization:
     ) -> None:
         self._size, self._multiplicative = rank + _LEVELS, multiplicative
         mean = max(cells.mean, 0.5 / cells.pulls)
-        variance = max(cells.user_square_sums.sum() / cells.pulls - mean**2, _LEAST_NOISE * mean)
+        variance = max(cells.variance, _LEAST_NOISE * mean)
         self._noise = variance / mean if multiplicative else variance
         self._spread = 1.0 if multiplicative else variance
         self._bold_sweeps = _BOLD_SWEEPS if rank else 0
@@ -90,31 +90,10 @@ class Factorization:
     def _sweep(self, cells: Cells, users: Array) -> None:
         size, bold = self._size, self._sweeps < self._bold_sweeps
         noise = self._noise * (_BOLD_NOISE if bold else 1)
-        precision = self._user_prior.precision()
-
-        def update(block: Array) -> tuple[Array, Array]:
-            evidence, totals = np.zeros_like(self._arms), np.zeros((3, self._arms.shape[1]))
-            posterior.update_users(
-                block,
-                cells.starts,
-                cells.cells,
-                self._arms,
-                noise,
-                self._multiplicative,
-                precision,
-                self._user_prior.shifts(block),
-                posterior.multiplicities(size),
-                self._users,
-                evidence,
-                totals,
-            )
-            return evidence, totals
-
-        blocks = cells.sweep(users, update)
-        evidence, totals = next(blocks)
-        for more_evidence, more_totals in blocks:
-            evidence += more_evidence
-            totals += more_totals
+        prior = self._user_prior
+        evidence, totals = posterior.sweep_users(
+            cells, users, self._users, self._arms, noise, prior.precision(), prior.shifts
+        )
         prior = self._arm_prior
         posterior.update_arms(evidence, prior.precision(), prior.shifts(slice(None)), self._arms)
         self._sweeps += 1
