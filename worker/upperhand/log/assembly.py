@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from upperhand.log import segments
@@ -26,7 +27,9 @@ class Assembly:
         omissions: Omissions,
         since: int,
         types: Mapping[str, pa.DataType] | None = None,
+        only_id: str | None = None,
     ) -> None:
+        self._only_id = only_id
         self._columns = list(SCHEMA.names if columns is None else columns)
         self._omissions, self._since, self._types = omissions, since, types or {}
         self._kept = list(dict.fromkeys([*self._columns, "identity"]))
@@ -34,6 +37,7 @@ class Assembly:
         self._needed = {*self._kept, "entered"}
         self._needed |= {"user_key"} if self._erasing else set()
         self._needed |= {"time"} if omissions.periods else set()
+        self._needed |= {"id"} if only_id else set()
         self._parts: list[pa.Table] = []
 
     def add_segment(self, value: bytes) -> None:
@@ -41,6 +45,10 @@ class Assembly:
         self.add(table)
 
     def add(self, table: pa.Table) -> None:
+        if self._only_id:
+            table = table.filter(pc.equal(table["id"], self._only_id))
+            if not len(table) and self._parts:
+                return
         wanted = table["entered"].to_numpy() >= self._since
         for start, end in self._omissions.periods:
             time = table["time"].to_numpy()

@@ -24,17 +24,23 @@ def expiry(config: Config) -> int:
 
 
 async def read_log(
-    config: Config, experiment: str, columns: Sequence[str] | None = None
+    config: Config,
+    experiment: str,
+    columns: Sequence[str] | None = None,
+    only_id: str | None = None,
 ) -> pa.Table:
-    return (await read_logs(config, [experiment], columns))[experiment]
+    return (await read_logs(config, [experiment], columns, only_id))[experiment]
 
 
 async def read_logs(
-    config: Config, experiments: Collection[str], columns: Sequence[str] | None = None
+    config: Config,
+    experiments: Collection[str],
+    columns: Sequence[str] | None = None,
+    only_id: str | None = None,
 ) -> dict[str, pa.Table]:
     """The table's segments, and the outcomes that are not in them yet."""
     omissions, since = await read_omissions(config), expiry(config)
-    logs = {name: Assembly(columns, omissions, since) for name in experiments}
+    logs = {name: Assembly(columns, omissions, since, only_id=only_id) for name in experiments}
     positions: dict[int, Position] = {}
     async with Reader(config) as reader:
         # Every partition is read, since outcomes may have been sent to any.
