@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support import Service
 from upperhand import local
 
 
@@ -44,3 +45,12 @@ def prometheus():
 @pytest.fixture
 def prefix():
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def make_service(kafka, redis_server, tmp_path):
+    """Call it with the experiments and other settings. Its workers stop when the test ends."""
+    with contextlib.ExitStack() as services:
+        yield lambda experiments, **settings: services.enter_context(
+            Service(tmp_path, kafka.address, redis_server.url, experiments, **settings)
+        )

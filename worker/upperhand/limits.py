@@ -1,6 +1,7 @@
 """What is refused outright. Each limit is far above real use."""
 
 MESSAGE_BYTES = 512 * 1024
+ENVELOPE_BYTES = 64 * 1024  # the Kafka key and headers of a request
 NESTING = 256
 NAME_LENGTH = 256
 ARMS_IN_REQUEST = 10_000

@@ -7,9 +7,9 @@ from typing import Literal
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-# An experiment with more arms than this reports its busiest, and sums the rest under OTHER_ARMS.
+# An experiment's first arms have series of their own, and the rest are summed under OTHER_ARMS.
 # No arm can have that name, which is empty.
-ARM_SERIES = 50
+ARM_SERIES = 100
 OTHER_ARMS = ""
 
 SELECTOR = CollectorRegistry()
@@ -111,6 +111,12 @@ REDIS_MAX_MEMORY = _shared("redis_max_memory_bytes", "Redis's `maxmemory`, or 0.
 
 # Each trainer's own work, for the experiments that it owns.
 LOGGED = _counter(TRAINER, "logged_outcomes_total", "Outcomes written to the table.", "experiment")
+UNLOGGED = _counter(
+    TRAINER,
+    "unlogged_records_total",
+    "Records of the outcomes topic that never reached the table, by cause: unusable or deleted.",
+    "cause",
+)
 TRAINER_LAG = _gauge(TRAINER, "trainer_lag_messages", "Outcomes that this trainer has not read.")
 TRAININGS = _counter(
     TRAINER,

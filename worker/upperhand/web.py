@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -28,9 +28,14 @@ async def _readyz(_: web.Request) -> web.Response:
 
 @asynccontextmanager
 async def serving(
-    bind: str, registry: CollectorRegistry, routes: Iterable[web.RouteDef] = ()
+    bind: str,
+    registry: CollectorRegistry,
+    routes: Iterable[web.RouteDef] = (),
+    before_scrape: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncIterator[None]:
     async def metrics(_: web.Request) -> web.Response:
+        if before_scrape:
+            await before_scrape()
         body = await asyncio.to_thread(generate_latest, registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 

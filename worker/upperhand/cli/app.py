@@ -4,14 +4,18 @@ import sys
 
 import typer
 
+from upperhand.cli.arms import arms
 from upperhand.cli.evaluate import evaluate
+from upperhand.cli.explain import explain
 from upperhand.cli.export import export
 from upperhand.cli.fit import fit
 from upperhand.cli.forget import forget
 from upperhand.cli.import_ import import_
 from upperhand.cli.models import models
 from upperhand.cli.report import report
+from upperhand.cli.run import run
 from upperhand.cli.shared import printable
+from upperhand.cli.status import status
 from upperhand.errors import UpperhandError
 
 app = typer.Typer(
@@ -28,11 +32,15 @@ def _commands() -> None:
     pass
 
 
+app.command()(run)
+app.command()(status)
+app.add_typer(arms, name="arms")
 app.command()(fit)
 app.command("import")(import_)
 app.command()(export)
 app.command()(report)
 app.command()(evaluate)
+app.command()(explain)
 app.command()(forget)
 app.add_typer(models, name="models")
 

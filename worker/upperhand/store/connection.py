@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any, Self, TypeVar
@@ -91,6 +91,13 @@ class Store:
             else:
                 health.up("Redis", seen_by)
                 return result
+
+    async def memory_if_told(self) -> tuple[int, int] | None:
+        """None if Redis is away or slow, or if this account may not ask."""
+        with suppress(Unreachable), self.reaching():
+            async with asyncio.timeout(1):
+                return await self.memory()
+        return None
 
     async def memory(self) -> tuple[int, int]:
         """Bytes in use, and the most allowed or 0, on the server that holds this prefix."""

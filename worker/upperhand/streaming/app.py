@@ -2,7 +2,8 @@
 
 import asyncio
 import gc
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 import faust
@@ -10,7 +11,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import StreamT, TransportT
 
 from upperhand.config import Config
-from upperhand.streaming.connection import REQUEST_TIMEOUT, client_settings, reaching
+from upperhand.streaming.connection import REQUEST_TIMEOUT, reaching
 from upperhand.streaming.consumer import SESSION_TIMEOUT, Delivery, WholeFetchConsumer
 from upperhand.streaming.fetch import Fetch
 from upperhand.streaming.runs import Partition, Run
@@ -19,18 +20,8 @@ Handler = Callable[[Fetch], Awaitable[None]]
 STOP_WITHIN = 3.5
 
 
-class _Producer(driver.Producer):
-    """Used for a table's changelog only."""
-
-    app: "WholeFetchApp"
-
-    def _settings_auth(self) -> Mapping[str, Any]:
-        return client_settings(self.app.config.kafka)
-
-
 class _Transport(driver.Transport):
     Consumer = WholeFetchConsumer
-    Producer = _Producer
 
 
 class _Untouched(faust.Schema):  # type: ignore[type-arg]
@@ -40,7 +31,7 @@ class _Untouched(faust.Schema):  # type: ignore[type-arg]
 
 class _Boot(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
     def kafka_producer(self) -> Any:
-        return super().kafka_producer() if self.app.tables else []
+        return []  # `Publisher` does all the sending, to a table's changelog too
 
 
 class WholeFetchApp(faust.App):
@@ -52,6 +43,7 @@ class WholeFetchApp(faust.App):
     """
 
     BootStrategy = _Boot
+    logger = logging.getLogger("faust")
     consumer: WholeFetchConsumer
 
     def __init__(
@@ -86,9 +78,15 @@ class WholeFetchApp(faust.App):
 
     _new_producer_transport = _new_transport
 
+    async def maybe_start_producer(self) -> Any:
+        raise NotImplementedError("Faust's producer knows neither the brokers nor the credentials")
+
     def _create_directories(self) -> None:
         if self.tables:
             super()._create_directories()
+
+    def lag(self) -> dict[Partition, int]:
+        return self.consumer.lag() if self.consumer.assignment() else {}
 
     def events_of(self, runs: dict[Partition, Run]) -> list[dict[Partition, Run]]:
         if self._per_partition:
@@ -104,9 +102,14 @@ class WholeFetchApp(faust.App):
                 await self._handler(delivery.fetch)
             except Exception as error:
                 # Faust would restart the agent and carry on with the next event.
-                self._failure.set_exception(error)
+                self.fail(error)
                 return
             delivery.handled.set_result(True)
+
+    def fail(self, error: Exception) -> None:
+        """Makes `run` raise it."""
+        if not self._failure.done():
+            self._failure.set_exception(error)
 
     async def run(self) -> None:
         """Until cancelled, which stops it cleanly."""

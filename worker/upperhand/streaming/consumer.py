@@ -65,6 +65,7 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 class WholeFetchConsumer(Consumer):
     app: "WholeFetchApp"
     kafka: AIOKafkaConsumer
+    logger = logging.getLogger("faust")
 
     def __post_init__(self) -> None:
         self._held: dict[Partition, Run] = {}
@@ -87,6 +88,7 @@ class WholeFetchConsumer(Consumer):
             rebalance_timeout_ms=int(SESSION_TIMEOUT * 1000),
             heartbeat_interval_ms=1000,
             fetch_max_bytes=8 << 20,
+            max_partition_fetch_bytes=self.app.conf.consumer_max_fetch_size,
         )
         await self.kafka.start()
 
@@ -103,11 +105,10 @@ class WholeFetchConsumer(Consumer):
             if not self.flow_active:
                 await self.can_resume_flow.wait()
             runs = await self._next_runs()
+            generation = self.app.consumer_generation_id
             self._handling = {partition: run.start for partition, run in runs.items()}
             for partition in [p for p in runs if p.topic in self.app.tables.changelog_topics]:
-                for record in runs.pop(partition).records:
-                    if partition in self._active_partitions:
-                        await self.callback(self._to_message(TP(*partition), record))
+                await self._recover(TP(*partition), runs.pop(partition).records, generation)
             for part in self.app.events_of(runs):
                 await self._deliver(part)
             self._handling = {}
@@ -241,6 +242,18 @@ class WholeFetchConsumer(Consumer):
         return {key: max(self._end(key) - at, 0) for key, at in self.handled_up_to().items()}
 
     # The rest is what Faust's table recovery asks of a driver.
+
+    async def _recover(self, tp: TP, records: Iterable[Record], generation: int) -> None:
+        """A rebalance empties Faust's queue, so a record sent on after one would leave a gap."""
+        for record in records:
+            while self.flow_active and not self.app.tables.changelog_queue.empty():  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            if generation != self.app.consumer_generation_id:
+                return
+            if not (self.flow_active and tp in self._active_partitions):
+                self._read_again({Partition(*tp): Run(record.offset, record.offset, [])})
+                return
+            await self.callback(self._to_message(tp, record))
 
     def _to_message(self, tp: TP, record: Record) -> ConsumerMessage:
         return ConsumerMessage(

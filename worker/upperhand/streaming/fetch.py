@@ -38,5 +38,5 @@ def in_time_order(
         if count == len(run.records):
             taken[partition] = waiting.pop(partition)
         elif count:
-            taken[partition] = run.take(count)
+            taken[partition], waiting[partition] = run.head(count), run.tail(count)
     return taken

@@ -42,12 +42,14 @@ class Run:
     end: int
     records: list[Record]
 
-    def take(self, count: int) -> "Run":
-        """Splits off the first `count` records, and keeps the rest."""
-        cut = self.records[count].offset if count < len(self.records) else self.end
-        head = Run(self.start, cut, self.records[:count])
-        self.start, self.records = cut, self.records[count:]
-        return head
+    def head(self, count: int) -> "Run":
+        """The first `count` records: this same run, if that is all of them."""
+        if count >= len(self.records):
+            return self
+        return Run(self.start, self.records[count].offset, self.records[:count])
+
+    def tail(self, count: int) -> "Run":
+        return Run(self.records[count].offset, self.end, self.records[count:])
 
 
 async def take_runs(

@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from upperhand.cli.shared import ConfigOption, ExperimentArgument, printable
+
+arms = typer.Typer(help="Change the arms of the running service.", no_args_is_help=True)
+
+ArmArgument = Annotated[str, typer.Argument(metavar="ARM", show_default=False)]
+
+
+@arms.command()
+def add(experiment: ExperimentArgument, arm: ArmArgument, config: ConfigOption = None) -> None:
+    """Put a new arm in play."""
+    _change(config, experiment, arm, "add")
+
+
+@arms.command()
+def pause(experiment: ExperimentArgument, arm: ArmArgument, config: ConfigOption = None) -> None:
+    """Stop selecting an arm. It keeps its statistics."""
+    _change(config, experiment, arm, "pause")
+
+
+@arms.command()
+def resume(experiment: ExperimentArgument, arm: ArmArgument, config: ConfigOption = None) -> None:
+    """Put a paused arm back in play."""
+    _change(config, experiment, arm, "resume")
+
+
+def _change(
+    path: Path | None, experiment: str, arm: str, change: Literal["add", "pause", "resume"]
+) -> None:
+    import asyncio
+
+    from upperhand.config import load_config
+    from upperhand.operations.arms import change_arm
+
+    in_play = asyncio.run(change_arm(load_config(path), experiment, arm, change))
+    done = {"add": "Added", "pause": "Paused", "resume": "Resumed"}[change]
+    print(printable(f"{done} {arm}. Arms in play in {experiment}: {in_play:,}."))

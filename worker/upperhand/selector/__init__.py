@@ -1,0 +1,1 @@
+"""The Faust app that answers requests and counts feedback."""

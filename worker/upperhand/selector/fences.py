@@ -1,0 +1,92 @@
+"""Lines up what Kafka delivers with what the ledger has already counted."""
+
+import logging
+from collections.abc import Mapping
+from operator import attrgetter
+
+from upperhand import metrics
+from upperhand.store.ledger import Fence, read_fences
+from upperhand.store.mirror import Mirror
+from upperhand.streaming.reader import Reader
+from upperhand.streaming.runs import Partition, Run
+
+_timestamp = attrgetter("timestamp")
+
+log = logging.getLogger(__name__)
+
+
+def name_of(partition: Partition) -> str:
+    return f"{partition.topic}:{partition.partition}"
+
+
+class Fences:
+    def __init__(self, mirror: Mirror, reader: Reader) -> None:
+        self._mirror, self._reader = mirror, reader
+        self._known: dict[Partition, Fence] = {}
+
+    async def align(self, runs: dict[Partition, Run]) -> dict[Partition, int]:
+        """Drops from the runs what is counted already.
+
+        Returns the partitions where Kafka's position is past records that are not, and the offset
+        to go back to. That happens when Redis has gone back to an older state.
+        """
+        known = self._known
+        unsure = [p for p, run in runs.items() if p not in known or known[p].offset != run.start]
+        if not unsure:
+            return {}
+        names = list(map(name_of, unsure))
+        stored = await self._mirror.store.patiently(
+            lambda: read_fences(self._mirror, names), seen_by="fences"
+        )
+        known.update(zip(unsure, stored, strict=True))
+        for partition in unsure:
+            if runs[partition].start < known[partition].offset:
+                runs[partition] = _uncounted(partition, runs[partition], known[partition])
+        ahead = [p for p in unsure if runs[p].start > known[p].offset]
+        return await self._missed({p: runs[p].start for p in ahead}) if ahead else {}
+
+    async def _missed(self, starts: Mapping[Partition, int]) -> dict[Partition, int]:
+        missed = {}
+        for partition, oldest in (await self._reader.start_offsets(starts)).items():
+            fence = self._known[partition].offset
+            if oldest < starts[partition]:
+                missed[partition] = max(oldest, fence)
+            elif fence:
+                lost = starts[partition] - fence
+                metrics.LOST_OFFSETS.labels(partition.topic).inc(lost)
+                log.error(
+                    "%d messages of %s partition %d, from offset %d, were deleted unread",
+                    *(lost, *partition, fence),
+                )
+        return missed
+
+    def moves(self, runs: Mapping[Partition, Run]) -> dict[Partition, tuple[Fence, Fence]]:
+        moves = {}
+        for partition, run in runs.items():
+            old = new = self._known[partition]
+            if run.records or run.end > old.offset:
+                newest = max(map(_timestamp, run.records), default=0)
+                new = Fence(run.end, max(old.time, newest))
+            moves[partition] = old, new
+        return moves
+
+    def moved(self, moves: Mapping[Partition, tuple[Fence, Fence]]) -> None:
+        for partition, (_, new) in moves.items():
+            self._known[partition] = new
+
+    def forget(self) -> None:
+        self._known.clear()
+
+
+def _uncounted(partition: Partition, run: Run, fence: Fence) -> Run:
+    for place, record in enumerate(run.records):
+        if record.offset >= fence.offset:
+            return Run(fence.offset, run.end, run.records[place:])
+        if record.timestamp > fence.time:
+            log.warning(
+                "%s partition %d was recreated or cut back, from offset %d to %d: reading on from "
+                "there; whatever was unread in it before is lost",
+                *(*partition, fence.offset, record.offset),
+            )
+            return Run(record.offset, run.end, run.records[place:])
+    return Run(min(run.end, fence.offset), run.end, [])

@@ -1,0 +1,2 @@
+local state = read_state({})
+return mismatch(state) or reply(state, '')
