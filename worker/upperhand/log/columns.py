@@ -1,7 +1,8 @@
 """Outcomes as Arrow columns, and back."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -56,40 +57,55 @@ _Checked = msgspec.defstruct(
 _decode_checked = msgspec.json.Decoder(_Checked).decode
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
 _UNUSABLE = (ValueError, TypeError, OverflowError, RecursionError)
+_ROWS_AT_ONCE = 2048  # few enough to stay in the processor's cache
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _EARLIEST, _LATEST = -62_135_596_800_000, 253_402_300_799_999  # the years 1 and 9999
 
 
 def decode_outcomes(records: Sequence[Record]) -> tuple[dict[str, pa.Table], list[int]]:
     """Each experiment's outcomes, and the offsets of the records that are not outcomes."""
-    values = list(map(attrgetter("value"), records))
-    unusable = []
-    try:
-        if max(map(len, values), default=0) > limits.MESSAGE_BYTES:
-            raise ValueError("too large")
-        rows: list[Any] = list(map(_decode_checked, values))
-        times = _milliseconds(rows)
-    except _UNUSABLE:
-        tried = [(record, _salvage(record.value)) for record in records]
-        unusable = [record.offset for record, row in tried if row is None]
-        records = [record for record, row in tried if row is not None]
-        rows = [row for _, row in tried if row is not None]
-        times = np.array([row.time for row in rows], np.int64)
-    entered = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
+    experiments: list[str] = []
+    parts, unusable = [], []
+    for start in range(0, len(records), _ROWS_AT_ONCE):
+        some = records[start : start + _ROWS_AT_ONCE]
+        try:
+            values = list(map(attrgetter("value"), some))
+            if max(map(len, values)) > limits.MESSAGE_BYTES:
+                raise ValueError("too large")
+            fields = _transposed(map(_decode_checked, values))
+            times = _milliseconds(fields["time"])
+        except _UNUSABLE:
+            tried = [(record, _salvage(record.value)) for record in some]
+            unusable += [record.offset for record, row in tried if row is None]
+            some = [record for record, row in tried if row is not None]
+            fields = _transposed(row for _, row in tried if row is not None)
+            times = np.array(fields["time"], np.int64)
+        experiments += fields["experiment"]
+        entered = np.fromiter(map(attrgetter("timestamp"), some), np.int64, len(some))
+        parts.append(_table(fields, times, entered))
 
-    experiments = list(map(attrgetter("experiment"), rows))
-    if len(set(experiments)) == 1:
-        return {experiments[0]: _table(rows, times, entered)}, unusable
-    places = defaultdict(list)
+    if not experiments:
+        return {}, unusable
+    table = pa.concat_tables(parts)
+    if experiments.count(experiments[0]) == len(experiments):
+        return {experiments[0]: table}, unusable
+    table, places = table.combine_chunks(), defaultdict(list)
     for place, experiment in enumerate(experiments):
         places[experiment].append(place)
-    table = _table(rows, times, entered)
     return {name: table.take(taken) for name, taken in places.items()}, unusable
 
 
-def _milliseconds(rows: Sequence[Any]) -> Any:
-    texts = pa.array(list(map(attrgetter("time"), rows)), pa.string())
-    times = texts.cast(pa.timestamp("us", "UTC")).cast(pa.int64()).to_numpy() // 1000
+def _transposed(rows: Iterable[msgspec.Struct]) -> dict[str, list[Any]]:
+    names = Outcome.__struct_fields__
+    flat = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
+    return {name: flat[place :: len(names)] for place, name in enumerate(names)}
+
+
+def _milliseconds(texts: list[str]) -> Any:
+    times = (
+        pa.array(texts, pa.string()).cast(pa.timestamp("us", "UTC")).cast(pa.int64()).to_numpy()
+        // 1000
+    )
     if ((times < _EARLIEST) | (times > _LATEST)).any():
         raise ValueError("no such time")
     return times
@@ -108,7 +124,7 @@ def _salvage(value: bytes | None) -> Any:
 
 def table_of(outcomes: Sequence[Outcome], entered: int = 0) -> pa.Table:
     times = np.array([to_milliseconds(outcome.time) for outcome in outcomes], np.int64)
-    return _table(outcomes, times, np.full(len(outcomes), entered, np.int64))
+    return _table(_transposed(outcomes), times, np.full(len(outcomes), entered, np.int64))
 
 
 def identities(ids: Sequence[str], times: Any) -> Any:
@@ -116,20 +132,19 @@ def identities(ids: Sequence[str], times: Any) -> Any:
     return user_keys(ids) + times.view(np.uint64) * _ODD
 
 
-def _table(rows: Sequence[Any], times: Any, entered: Any) -> pa.Table:
-    columns: dict[str, Any] = {"time": times, "entered": entered}
-    for name, (kind, _) in _FIELDS.items():
-        if name == "time":
-            continue
-        values = list(map(attrgetter(name), rows))
-        if name == "id":
-            columns["identity"] = identities(values, times)
-        elif name == "user":
-            columns["user_key"] = user_keys(values)
+def _table(fields: dict[str, list[Any]], times: Any, entered: Any) -> pa.Table:
+    columns = {
+        "time": times,
+        "entered": entered,
+        "identity": identities(fields["id"], times),
+        "user_key": user_keys(fields["user"]),
+    }
+    for name in _FIELDS.keys() - columns.keys():
+        kind = SCHEMA.field(name).type
         if kind == _CODED:
-            columns[name] = pc.dictionary_encode(pa.array(values, pa.string()))
+            columns[name] = pc.dictionary_encode(pa.array(fields[name], pa.string()))
         else:
-            columns[name] = pa.array(values, kind)
+            columns[name] = pa.array(fields[name], kind)
     return pa.table(columns, SCHEMA)
 
 

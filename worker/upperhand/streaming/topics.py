@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from upperhand.config import Config
@@ -47,6 +47,11 @@ async def ensure_topics(config: Config) -> None:
                 raise BadInput(f"inputs.{index}.topic: Kafka has no topic {source.topic}")
         if missing := [topic for topic in config.topics if topic not in existing]:
             await _create(admin, config, missing, existing)
+
+
+async def add_partitions(config: Config, topic: str, count: int) -> None:
+    async with admin_client(config) as admin:
+        await admin.create_partitions({topic: NewPartitions(count)})
 
 
 async def _create(

@@ -1,0 +1,144 @@
+"""Real trainer processes, and the outcomes and commands that drive them."""
+
+import asyncio
+import inspect
+import json
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+
+import msgspec
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+from upperhand import local
+from upperhand.config import load_config
+from upperhand.log.segments import POSITION_KEY, position_of, segment_of
+from upperhand.messages import Outcome, to_time
+from upperhand.store.connection import Store
+from upperhand.store.models import Models
+from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.reader import Reader
+
+RATINGS = 'count_on = "impression"\nreward_type = "rating"\nmin = 1\nmax = 5\n'
+
+
+class Trainer(local.Server):
+    name = "Trainer"
+
+    def __init__(self, config_file):
+        super().__init__()
+        self._config_file = config_file
+
+    def command(self):
+        run = ["-m", "upperhand", "run", "--role", "trainer", "--config", self._config_file]
+        return ["env", f"UPPERHAND_HTTP__TRAINER_BIND={self.address}", sys.executable, *run]
+
+    def is_ready(self):
+        try:
+            return bool(self._get("readyz"))
+        except OSError:
+            return False
+
+    def metric(self, name, **labels):
+        for family in text_string_to_metric_families(self._get("metrics")):
+            for sample in family.samples:
+                if sample.name == f"upperhand_{name}" and sample.labels == labels:
+                    return sample.value
+        return None
+
+    def _get(self, route):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.address}/{route}", timeout=60) as response:
+            return response.read().decode()
+
+
+class Rig:
+    def __init__(self, folder, kafka, redis_url, prefix, experiments, top=""):
+        self.file = folder / "upperhand.toml"
+        self.file.write_text(
+            f'prefix = "{prefix}"\ndata_dir = "{folder / "data"}"\n{top}\n'
+            f'[kafka]\nbrokers = ["{kafka}"]\npartitions = 2\n[redis]\nurl = "{redis_url}"\n'
+            + "".join(f"[experiments.{name}]\n{text}\n" for name, text in experiments.items())
+        )
+        self.config = load_config(self.file)
+
+    def trainer(self):
+        return Trainer(self.file)
+
+    def command(self, *arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "upperhand", *arguments, "--config", self.file],
+            capture_output=True,
+            text=True,
+            env=os.environ | {"COLUMNS": "120"},
+        )
+
+    def report(self, *arguments):
+        done = self.command(*arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    async def send(self, outcomes, experiment=None, spread=None):
+        """Values that are bytes go as they are."""
+        key = (experiment or outcomes[0].experiment).encode()
+        values = [msgspec.json.encode(o) if isinstance(o, Outcome) else o for o in outcomes]
+        parcel = Parcel.keyed(self.config.topics.outcomes, key, values)
+        parcel.spread = parcel.spread if spread is None else spread
+        async with Publisher(self.config) as publisher:
+            await publisher.publish([parcel])
+
+    async def changelog(self):
+        """The live segments, each with its partition and value, and each partition's position."""
+        live, positions = {}, {}
+        async with Reader(self.config) as reader:
+            async for partition, records in reader.scan_topic(self.config.topics.log):
+                for record in records:
+                    if record.key == POSITION_KEY:
+                        positions[partition.partition] = position_of(record.value).offset
+                    elif record.value is None:
+                        live.pop(segment_of(record.key), None)
+                    else:
+                        live[segment_of(record.key)] = partition.partition, record.value
+        return live, positions
+
+    async def is_caught_up(self):
+        async with Reader(self.config) as reader:
+            ends = await reader.end_offsets(await reader.partitions([self.config.topics.outcomes]))
+        _, positions = await self.changelog()
+        return all(positions.get(key.partition, 0) == end for key, end in ends.items())
+
+    async def serving(self, experiment):
+        """The version that selectors would load, and its bytes."""
+        async with Store(self.config) as store:
+            models = Models(store)
+            serving = (await models.serving()).get(experiment)
+            return (serving.version, await models.load(serving.blob)) if serving else (None, None)
+
+    async def wipe_redis(self):
+        async with Store(self.config) as store:
+            await store.redis.delete(*await store.redis.keys(store.key("*")))
+
+
+async def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while True:
+        value = condition()
+        if value := (await value if inspect.isawaitable(value) else value):
+            return value
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.3)
+
+
+def ratings(experiment, count, first=0, tastes=True, **fields):
+    """Sixty users rate ten arms. With tastes, half of them like the half that the rest dislike."""
+    rng = np.random.default_rng(first)
+    users, arms = rng.integers(60, size=count), rng.integers(10, size=count)
+    liked = (users % 2 == arms % 2) if tastes else rng.random(count) < 0.5
+    rewards = np.where(liked, 4, 1) + rng.integers(2, size=count)
+    return [
+        Outcome(experiment, str(n), f"arm{arm}", float(reward), to_time(n), f"user{user}", **fields)
+        for n, (user, arm, reward) in enumerate(zip(users, arms, rewards, strict=True), first)
+    ]

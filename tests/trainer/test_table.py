@@ -1,0 +1,170 @@
+"""The log in its table, through faults."""
+
+import asyncio
+import shutil
+
+from aiokafka.admin import RecordsToDelete
+from aiokafka.structs import TopicPartition
+
+from tests.trainer.rig import RATINGS, ratings, until
+from upperhand import local
+from upperhand.log import read_log
+from upperhand.log.assembly import Assembly
+from upperhand.log.omissions import Omissions
+from upperhand.operations.models import retrain
+from upperhand.streaming.publisher import spread_of
+from upperhand.streaming.topics import add_partitions, admin_client, ensure_topics
+
+# They fall in different partitions, and both move when two partitions become five.
+TWO = {"films": RATINGS, "songs": RATINGS}
+
+
+async def ids_in_changelog(rig, experiment):
+    assembly = Assembly(["id"], Omissions(), 0)
+    for segment, (_, value) in (await rig.changelog())[0].items():
+        if segment.experiment == experiment:
+            assembly.add_segment(value)
+    return sorted(map(int, assembly.finish()["id"].to_pylist()))
+
+
+async def rows_trained_on(rig, experiment):
+    """Training reads the trainer's own copy of the table."""
+    history = await asyncio.wait_for(retrain(rig.config, experiment, wait=True), 200)
+    return history.run.findings.rows
+
+
+async def recreate(rig, topic):
+    async with admin_client(rig.config) as admin:
+        await admin.delete_topics([topic])
+
+        async def is_gone():
+            return topic not in await admin.list_topics()
+
+        await until(is_gone)
+    await ensure_topics(rig.config)
+
+
+async def test_each_outcome_is_logged_once_through_kills_and_a_deleted_data_dir(make_rig, start):
+    rig = await make_rig()
+    trainer = start(rig.trainer())
+    garbage = [b"{", None, b'{"experiment": "films"}', b"[" * 100_000]
+    await rig.send([*ratings("films", 10), *garbage, *ratings("films", 10)], "films")
+    await until(rig.is_caught_up)
+    assert await until(lambda: trainer.metric("unlogged_records_total", cause="unusable")) == 4
+
+    await rig.send(ratings("films", 10, first=10))
+    trainer.kill()
+    await rig.send(ratings("films", 10, first=20))
+    assert len(await read_log(rig.config, "films", ["reward"])) == 30
+    shutil.rmtree(rig.config.data_dir)
+    trainer.start()
+    assert await rows_trained_on(rig, "films") == 30
+
+    shutil.rmtree(rig.config.data_dir)
+    await rig.send(ratings("films", 10, first=30))
+    await until(lambda: "restoring the table" in trainer.log())
+    assert await rows_trained_on(rig, "films") == 40
+    assert await ids_in_changelog(rig, "films") == list(range(40))
+
+
+async def test_two_trainers_share_a_data_dir_and_take_over_from_each_other(make_rig, start):
+    rig = await make_rig(TWO)
+    first, second = start(rig.trainer()), start(rig.trainer())
+
+    def owned(trainer):
+        return [name for name in TWO if trainer.metric("retrain_every_seconds", experiment=name)]
+
+    await until(lambda: len(owned(first)) == len(owned(second)) == 1)
+    for step in range(6):
+        for name in TWO:
+            await rig.send(ratings(name, 5, first=5 * step))
+        if step == 1:
+            await until(rig.is_caught_up)
+            first.stop()
+        if step == 3:
+            first.start()
+            second.kill()
+    for name in TWO:
+        assert await rows_trained_on(rig, name) == 30
+        assert await ids_in_changelog(rig, name) == list(range(30))
+
+
+async def test_small_segments_are_merged_and_expired_ones_deleted_while_idle(make_rig, start):
+    rig = await make_rig(top='retention = "1h"')
+    trainer = start(rig.trainer())
+    for step in range(16):
+        await rig.send(ratings("films", 1, first=step))
+        await until(lambda: trainer.metric("logged_outcomes_total", experiment="films") > step)  # noqa: B023
+
+    async def segments_are(count):
+        return len((await rig.changelog())[0]) == count
+
+    await until(lambda: segments_are(1))
+    assert await ids_in_changelog(rig, "films") == list(range(16))
+
+    trainer.stop()
+    rig = await make_rig(top='retention = "1s"')
+    trainer.start()
+    await until(lambda: segments_are(0))
+
+
+async def test_outcomes_reach_their_log_from_any_partition_and_after_more_are_added(
+    make_rig, start
+):
+    rig = await make_rig(TWO)
+    trainer = start(rig.trainer())
+    for name in TWO:
+        await rig.send(ratings(name, 10), spread=0)
+        await rig.send(ratings(name, 10, first=10), spread=1)
+    await until(rig.is_caught_up)
+    await add_partitions(rig.config, rig.config.topics.outcomes, 5)
+
+    async def all_are_home():
+        live, _ = await rig.changelog()
+        homes = {name: spread_of(name.encode()) % 5 for name in TWO}
+        return {(s.experiment, at) for s, (at, _) in live.items()} == set(homes.items())
+
+    await until(all_are_home)
+    assert "outcomes has 5 partitions" in trainer.log()
+    for name in TWO:
+        assert await rows_trained_on(rig, name) == 20
+        assert len(await read_log(rig.config, name, ["arm"])) == 20
+
+
+async def test_lost_topics_are_recovered_or_reported_with_the_size_of_the_gap(make_rig, start):
+    rig = await make_rig()
+    topics, trainer = rig.config.topics, start(rig.trainer())
+    await rig.send(ratings("films", 10))
+    await until(rig.is_caught_up)
+
+    trainer.stop()
+    await recreate(rig, topics.log)
+    trainer.start()
+    await until(rig.is_caught_up)
+    assert await ids_in_changelog(rig, "films") == list(range(10))
+
+    trainer.stop()
+    await recreate(rig, topics.outcomes)
+    await rig.send(ratings("films", 20, first=10))
+    assert len(await read_log(rig.config, "films", ["arm"])) == 30
+    async with admin_client(rig.config) as admin:
+        home = TopicPartition(topics.outcomes, spread_of(b"films") % 2)
+        await admin.delete_records({home: RecordsToDelete(3)})
+    trainer.start()
+    assert await rows_trained_on(rig, "films") == 27
+    assert "Kafka deleted 3 records" in trainer.log()
+
+
+async def test_the_trainer_resumes_unaided_after_the_broker_was_away(make_rig, start):
+    with local.Kafka() as broker:
+        rig = await make_rig(broker=broker)
+        trainer = start(rig.trainer())
+        await rig.send(ratings("films", 10))
+        broker.kill()
+        await until(lambda: "waiting for Kafka" in trainer.log())
+        await asyncio.sleep(float(__import__("os").environ.get("AWAY", 0)))
+        broker.start()
+        await rig.send(ratings("films", 10, first=10))
+        assert await rows_trained_on(rig, "films") == 20
+        assert await ids_in_changelog(rig, "films") == list(range(20))
+        assert "Traceback" not in trainer.log()

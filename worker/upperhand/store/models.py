@@ -1,0 +1,93 @@
+"""The serving models in Redis: a copy, for selectors, of what the control topic says."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from upperhand.store.connection import Store
+
+CHUNK_BYTES = 256 * 1024
+_STAGED_SECONDS = 3600
+
+# KEYS: the serving hash, the stamp. ARGV: blobs' key prefix, the stamp expected, the new stamp,
+# then an experiment and its "version:blob" for each that has a model.
+_SWITCH = """#!lua
+local function blob(value) return ARGV[1] .. string.match(value, ':(.*)') end
+if (redis.call('GET', KEYS[2]) or '') ~= ARGV[2] then return 0 end
+local wanted = {}
+for i = 5, #ARGV, 2 do
+  if redis.call('HEXISTS', blob(ARGV[i]), 'chunks') == 0 then return 0 end
+  wanted[blob(ARGV[i])] = true
+end
+for _, value in ipairs(redis.call('HVALS', KEYS[1])) do
+  if not wanted[blob(value)] then redis.call('UNLINK', blob(value)) end
+end
+redis.call('DEL', KEYS[1])
+for i = 5, #ARGV, 2 do
+  redis.call('HSET', KEYS[1], ARGV[i - 1], ARGV[i])
+  redis.call('PERSIST', blob(ARGV[i]))
+end
+redis.call('SET', KEYS[2], ARGV[3])
+return 1
+"""
+_NEXT_VERSION = """#!lua
+local last = math.max(tonumber(redis.call('HGET', KEYS[1], ARGV[1]) or 0), tonumber(ARGV[2]))
+redis.call('HSET', KEYS[1], ARGV[1], last + 1)
+return last + 1
+"""
+
+
+class Serving(NamedTuple):
+    version: int
+    blob: str
+    """Names the bytes, which change under one version when a user is erased."""
+
+
+class Models:
+    def __init__(self, store: Store) -> None:
+        self._store, self._redis = store, store.redis
+        self._serving, self._stamp = store.key("models:serving"), store.key("models:stamp")
+        self._blobs = store.key("models:blob:")
+
+    async def serving(self) -> dict[str, Serving]:
+        """For each experiment that has a model."""
+        found = {}
+        for experiment, value in (await self._redis.hgetall(self._serving)).items():
+            version, _, blob = value.decode().partition(":")
+            found[experiment.decode()] = Serving(int(version), blob)
+        return found
+
+    async def load(self, blob: str) -> bytes | None:
+        """None if the model was replaced meanwhile. One chunk a call, so that Redis stays free."""
+        count = await self._redis.hget(self._blobs + blob, "chunks")
+        chunks = [await self._redis.hget(self._blobs + blob, n) for n in range(int(count or 0))]
+        return b"".join(chunks) if chunks and all(chunks) else None
+
+    async def has(self, blob: str) -> bool:
+        return bool(await self._redis.hexists(self._blobs + blob, "chunks"))
+
+    async def stage(self, blob: str, data: bytes) -> None:
+        """The bytes expire unless a switch takes them up."""
+        key, starts = self._blobs + blob, range(0, len(data), CHUNK_BYTES)
+        for number, start in enumerate(starts):
+            await self._redis.hset(key, number, data[start : start + CHUNK_BYTES])
+            if number == 0:
+                await self._redis.expire(key, _STAGED_SECONDS)
+        await self._redis.hset(key, "chunks", len(starts))
+
+    async def stamp(self) -> int | None:
+        """How much of the control topic the serving models reflect."""
+        stamp = await self._redis.get(self._stamp)
+        return None if stamp is None else int(stamp)
+
+    async def switch(
+        self, serving: Mapping[str, Serving], stamp: int, expected: int | None
+    ) -> bool:
+        """Replaces all at once. False if another switch came first, or a blob is missing."""
+        pairs = [part for name, s in serving.items() for part in (name, f"{s.version}:{s.blob}")]
+        arguments = [self._blobs, "" if expected is None else expected, stamp, *pairs]
+        return bool(await self._store.script(_SWITCH)([self._serving, self._stamp], arguments))
+
+    async def next_version(self, experiment: str, after: int) -> int:
+        """A number that nobody else gets. `after` is Kafka's last, in case Redis has lost count."""
+        key = self._store.key("models:last-version")
+        return int(await self._store.script(_NEXT_VERSION)([key], [experiment, after]))
