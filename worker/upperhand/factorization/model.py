@@ -52,6 +52,9 @@ class Model:
     arm_factors: NDArray[np.float32]
     arm_means: NDArray[np.float32]
     """Each arm's reward averaged over the traffic, from 0 to 1."""
+    hopeful_factors: NDArray[np.float32]
+    hopeful_means: NDArray[np.float32]
+    """The same two for affinities, which favour what a user has not tried."""
     multiplicative: bool
     low: float
     high: float
@@ -72,17 +75,17 @@ class Model:
     def affinity(
         self, user_rows: NDArray[np.int32], arm_rows: NDArray[np.int32]
     ) -> NDArray[np.float32]:
-        """Users by arms: the user's expected reward over the arm's mean. 1 if either is unknown."""
+        """Users by arms: the user's reward over the arm's mean, or 1 if either is unknown."""
         affinity = np.ones((len(user_rows), len(arm_rows)), np.float32)
         if not len(self.user_keys) or not affinity.size:
             return affinity
         users = self.user_factors.take(user_rows, axis=0).astype(np.float32)
-        arms = self.arm_factors.take(arm_rows, axis=0).T
+        arms = self.hopeful_factors.take(arm_rows, axis=0).T
         step = max(1, _SINGLE_THREADED_PRODUCT // arms.size)
         for start in range(0, len(users), step):
             np.matmul(users[start : start + step], arms, out=affinity[start : start + step])
         to_reward(affinity, self.multiplicative)
-        affinity /= self.arm_means.take(arm_rows)
+        affinity /= self.hopeful_means.take(arm_rows)
         affinity.clip(LEAST_AFFINITY, MOST_AFFINITY, out=affinity)
         affinity[user_rows < 0] = 1
         affinity[:, arm_rows < 0] = 1
@@ -166,5 +169,7 @@ def _layout(header: _Header) -> list[tuple[str, str, tuple[int, ...]]]:
         ("user_keys", "<u8", (header.users,)),
         ("arm_factors", "<f4", (arms, header.width)),
         ("arm_means", "<f4", (arms,)),
+        ("hopeful_factors", "<f4", (arms, header.width)),
+        ("hopeful_means", "<f4", (arms,)),
         ("user_factors", "<f2", (header.users, header.width)),
     ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from upperhand.errors import UpperhandError
 
@@ -31,3 +31,8 @@ class Settings:
 
 class Diverged(UpperhandError):
     """Training produced numbers that are not finite."""
+
+
+def require_finite(*numbers: ArrayLike) -> None:
+    if not all(np.isfinite(some).all() for some in numbers):
+        raise Diverged("training diverged: its numbers are not finite")

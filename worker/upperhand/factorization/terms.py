@@ -40,6 +40,8 @@ class Term:
     arms: Array
     weight: float
     """How much the term counts until held-out rows say otherwise."""
+    doubts: int = 0
+    """How many of the last columns add for what is not known about the user."""
 
     @classmethod
     def of(

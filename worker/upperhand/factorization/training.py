@@ -10,12 +10,13 @@ from threadpoolctl import threadpool_limits
 from upperhand.errors import BadInput
 from upperhand.factorization import calibration, validation
 from upperhand.factorization.anchored import Anchored, Unanchored
+from upperhand.factorization.assembly import assemble
 from upperhand.factorization.cells import Array
-from upperhand.factorization.model import Model, to_reward
+from upperhand.factorization.model import Model
 from upperhand.factorization.published import Damf, Ips, Naive
 from upperhand.factorization.rows import Rows
-from upperhand.factorization.settings import Diverged, Settings
-from upperhand.factorization.terms import PARTS, HeldOut, Method, Sample, Term
+from upperhand.factorization.settings import Diverged, Settings, require_finite
+from upperhand.factorization.terms import PARTS, HeldOut, Method, Sample
 from upperhand.users import NO_USER
 
 METHODS: dict[str, Callable[[Settings], Method]] = {
@@ -27,9 +28,6 @@ METHODS: dict[str, Callable[[Settings], Method]] = {
 }
 
 FEWEST_ROWS = 50
-
-_VISITORS = 2000  # over whom each arm's mean is taken
-_ARMS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def train(rows: Rows, settings: Settings, rng: np.random.Generator) -> Training:
     with _numerics():
         method, held = _fit_earlier(rows, usable, settings, rng)
         verdict = validation.judge(held, method.multiplicative, settings)
-        _require_finite(np.array([verdict.score, verdict.baseline_score, verdict.nats]))
+        require_finite(verdict.score, verdict.baseline_score, verdict.nats)
         wins = verdict.nats >= validation.NATS_TO_SERVE
         model = _fit_all(Sample.of(rows, usable, settings), method, held, rng) if wins else None
     reason = (
@@ -103,16 +101,11 @@ def _numerics() -> Iterator[None]:
         raise Diverged(f"training diverged: {error}") from error
 
 
-def _require_finite(*arrays: Array) -> None:
-    if not all(np.isfinite(array).all() for array in arrays):
-        raise Diverged("training diverged: its numbers are not finite")
-
-
 def _fit_earlier(
     rows: Rows, usable: Array, settings: Settings, rng: np.random.Generator
 ) -> tuple[Method, HeldOut]:
     mean = float(settings.scale(rows.reward[:: len(rows) // 100_000 + 1]).mean())
-    _require_finite(np.array(mean))
+    require_finite(mean)
     folds = []
     for earlier, held in validation.splits(rows.time, usable, max(mean, 1e-6), rng):
         method = _method(settings)
@@ -131,38 +124,4 @@ def _fit_all(
             held.parts, held.rewards, held.believed, method.multiplicative
         )
         weights = method.weigh(held, fitted)
-    rows, cells = sample.rows, sample.cells
-    users = cells.users[np.argsort(rows.user_keys[cells.users])]
-    arms = np.flatnonzero(cells.arm_pulls)
-    columns = [term.users.astype(np.float16)[users] for term in terms]
-    user_factors = np.column_stack([np.ones(len(users), np.float16), *columns])
-    arm_factors = _arm_factors(terms, weights)[arms]
-    arm_factors = np.vstack([arm_factors, arm_factors.mean(0)], dtype=np.float32)
-    _require_finite(user_factors, arm_factors)
-    traffic = np.cumsum(cells.user_pulls[users])
-    visitors = traffic.searchsorted((np.arange(_VISITORS) + 0.5) / _VISITORS * traffic[-1])
-    return Model(
-        user_keys=rows.user_keys[users],
-        user_factors=user_factors,
-        arm_names=[rows.arm_names[arm] for arm in arms],
-        arm_factors=arm_factors,
-        arm_means=_arm_means(user_factors[visitors], arm_factors, method.multiplicative),
-        multiplicative=method.multiplicative,
-        low=float(sample.settings.low),
-        high=float(sample.settings.high),
-    )
-
-
-def _arm_factors(terms: list[Term], weights: Array) -> Array:
-    levels, columns = weights[0], []
-    for term, (of_arm, of_user, of_both) in zip(terms, weights[1:].reshape(-1, PARTS), strict=True):
-        levels = levels + of_arm * term.arm_levels
-        columns.append(of_user * term.typical_arm + of_both * term.arms)
-    return np.column_stack([levels, *columns])
-
-
-def _arm_means(visitors: Array, arm_factors: Array, multiplicative: bool) -> Array:
-    visitors = visitors.astype(np.float32)
-    blocks = np.array_split(arm_factors, len(arm_factors) // _ARMS_AT_ONCE + 1)
-    means = [to_reward(block @ visitors.T, multiplicative).mean(1) for block in blocks]
-    return np.concatenate(means).clip(1e-9)
+    return assemble(sample, terms, weights, method.multiplicative)

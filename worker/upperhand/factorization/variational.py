@@ -5,6 +5,8 @@ product of the two vectors; clicks and amounts are Poisson around its exponentia
 the log does not support shrink to nothing.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from upperhand.factorization import posterior
@@ -148,4 +150,5 @@ class Factorization:
             means = moments[:, :size] @ projection
             covariances = moments @ products - means[:, first] * means[:, second]
             users[start : start + len(means)] = np.c_[means - centre @ projection, covariances]
-        return Term.of(arms @ centre, users, np.c_[traits, halves], cells)
+        term = Term.of(arms @ centre, users, np.c_[traits, halves], cells)
+        return replace(term, doubts=len(first))
