@@ -2,7 +2,7 @@
 
 The peer needs Python 3.10 or older, so it runs in an environment of its own:
 
-    uv venv --python 3.9 /tmp/obp && uv pip install --python /tmp/obp obp
+    uv venv --python 3.9 /tmp/obp && uv pip install --python /tmp/obp obp "matplotlib<3.8"
     python benchmarks/off_policy.py DATA --peer-python /tmp/obp/bin/python
 """
 
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,20 @@ def timed(*command):
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     return done, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def coverage(pulls, rate, runs=1000):
+    """Redraws the clicks at a known rate. How often our interval, and a plain one, then hold it."""
+    from upperhand.evaluation.off_policy import estimate
+    from upperhand.evaluation.targets import even_split
+
+    rng, held = np.random.default_rng(0), []
+    for _ in range(runs):
+        reward = (rng.random(len(pulls.arm)) < rate).astype(float)
+        ips = estimate(even_split(replace(pulls, reward=reward))).ips
+        error = (reward / pulls.eligible / pulls.propensity).std() / len(reward) ** 0.5
+        held.append((ips.low <= rate <= ips.high, abs(ips.value - rate) <= 1.96 * error))
+    return np.mean(held, axis=0)
 
 
 def main():
@@ -91,6 +106,7 @@ def main():
             f"{name}: {own['value']:.7f} ({own['low']:.4f} to {own['high']:.4f}); peer {value:.7f} "
             f"({low:.4f} to {high:.4f}); they differ by {abs(own['value'] - value):.0e}"
         )
+    print("Coverage: {:.1%}; 1.96 standard errors: {:.1%}".format(*coverage(pulls, measured)))
     print(f"CPU s, estimates and intervals: {own_seconds:.4f}; peer {theirs['seconds']:.2f}")
     print(f"CPU s, whole process: {own_total:.1f}; peer {peer_total:.1f}")
     done, _ = timed(*command, folder / "bts_women.csv")

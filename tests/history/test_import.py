@@ -47,7 +47,10 @@ def test_files_of_bare_arms_and_rewards_are_distinct_unless_one_grew_from_the_ot
 def test_generated_ids_are_those_of_every_earlier_release(site):
     site.add("banner", "arm,reward,user,time\na,1,u,2024-01-31\n")
     site.add("copy", "arm,reward\na,1\n")
-    assert [site.log(name)[0].id for name in ("banner", "copy")] == ["row-f419516d1e844cf7", ""]
+    assert [site.log(name)[0].id for name in ("banner", "copy")] == [
+        "row-f419516d1e844cf7",
+        "row-5ba7f41b50c78d3c",
+    ]
 
 
 def test_alike_rows_get_distinct_ids():

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from upperhand.cli.arms import arms
+from upperhand.cli.demo import demo
 from upperhand.cli.evaluate import evaluate
 from upperhand.cli.explain import explain
 from upperhand.cli.export import export
@@ -15,6 +16,7 @@ from upperhand.cli.models import models
 from upperhand.cli.report import report
 from upperhand.cli.run import run
 from upperhand.cli.shared import printable
+from upperhand.cli.simulate import simulate
 from upperhand.cli.status import status
 from upperhand.errors import UpperhandError
 
@@ -33,8 +35,10 @@ def _commands() -> None:
 
 
 app.command()(run)
+app.command()(demo)
 app.command()(status)
 app.add_typer(arms, name="arms")
+app.command()(simulate)
 app.command()(fit)
 app.command("import")(import_)
 app.command()(export)

@@ -99,8 +99,8 @@ def _refuse_if_unsupported(weight: Floats, effective: float, cap: float) -> None
         cause = "The log has too few pulls of the arms that the target would choose."
         if over := int((weight > cap).sum()):
             cause = (
-                f"Tiny propensities give {over:,} of them a weight over the cap of {cap:,.0f}, "
-                f"up to {weight.max():,.0f}. --max-weight N caps them, with a bias."
+                f"Tiny propensities put {over:,} of the weights over the cap of {cap:,.0f}, "
+                f"up to {weight.max():,.0f}. --max-weight N sets a cap and accepts its bias."
             )
         raise BadInput(
             f"no estimate: the effective sample size is {effective:.1f} of {len(weight):,} pulls, "

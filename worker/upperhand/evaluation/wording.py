@@ -17,7 +17,7 @@ def verdict(lift: Lift | None) -> str:
         return "No lift can be measured yet."
     if lift.verdict == "too early":
         return "It is too early to say whether the policy pays."
-    by = "" if lift.relative is None else f" {abs(lift.relative):.1%}"
+    by = "" if lift.relative is None else f" about {abs(lift.relative):.1%}"
     return f"The policy earns{by} {'more' if lift.difference > 0 else 'less'} than an even split."
 
 

@@ -27,14 +27,13 @@ from upperhand.log import read_log, read_omissions
 from upperhand.messages import Outcome
 from upperhand.operations import import_plan, row_ids
 from upperhand.operations.import_plan import Survey
-from upperhand.store.catalog import create_ledger, register_experiments
+from upperhand.startup import open_ledger
 from upperhand.store.connection import Store
 from upperhand.store.imports import next_turn, set_imported
 from upperhand.store.mirror import Mirror
 from upperhand.store.roster import Roster
 from upperhand.streaming.control import read_control, write_control
 from upperhand.streaming.publisher import Parcel, Publisher
-from upperhand.streaming.topics import ensure_topics
 
 LOG_COLUMNS = ("identity", "arm", "reward", "imported", "unprompted")
 
@@ -68,11 +67,9 @@ async def import_file(
     with open_rows(path, mapping, optional=EVERY_FIELD, rewards=rewards) as file:
         found = import_plan.survey(file, experiment, progress("Checking", None))
         async with Store(config) as store:
+            mirror = await open_ledger(config, store)
             with store.reaching():
-                await ensure_topics(config)
-                await create_ledger(store)
-                await register_experiments(store, config.experiments)
-                return await _add(config, name, file, found, await Mirror.load(store), progress)
+                return await _add(config, name, file, found, mirror, progress)
 
 
 async def _add(

@@ -71,7 +71,9 @@ def _svg(height: float, draw: Callable[..., None], *arguments: object) -> Markup
 
 def _draw_interval(axes: Any, lift: Lift, clicks: bool) -> None:
     axes.axvline(0, color="#333", linewidth=1)
-    axes.plot([lift.low, lift.high], [0, 0], color=COLOURS[0], linewidth=8, alpha=0.35)
+    axes.plot(
+        [lift.low, lift.high], [0, 0], color=COLOURS[0], lw=8, alpha=0.35, solid_capstyle="butt"
+    )
     axes.plot([lift.difference], [0], "o", color=COLOURS[0], markersize=9)
     axes.set(yticks=[], xlabel="Policy less holdout, a pull")
     axes.spines["left"].set_visible(False)
