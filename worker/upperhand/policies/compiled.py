@@ -7,14 +7,16 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_KERNEL_OPTIONS = _OPTIONS | {"cache": True, "nogil": True}
+_STEP_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True}
+
 
 def kernel(function: Function) -> Function:
     """Numba's cache sees edits to a kernel's own file only: after any other, delete __pycache__."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**_KERNEL_OPTIONS)(function))
 
 
 def step(function: Function) -> Function:
     """For a function that only kernels call. It compiles faster, and Python must not call it."""
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**_STEP_OPTIONS)(function))

@@ -9,16 +9,18 @@ import numpy as np
 
 from upperhand.policies.inputs import Counter, Rules
 
-SELECTIONS, SHOWN, PULLS, OBSERVED, EXPOSURE, REWARD_SUM, REWARD_SQUARES = map(
-    int, list(Counter)[:7]
-)
-IMPORTED_PULLS, IMPORTED_REWARD_SUM, IMPORTED_REWARD_SQUARES = map(int, list(Counter)[7:])
+# Plain integers, which compiled code can index with.
+SELECTIONS, SHOWN, PULLS, OBSERVED, EXPOSURE, REWARD_SUM, REWARD_SQUARES = range(7)
+IMPORTED_PULLS, IMPORTED_REWARD_SUM, IMPORTED_REWARD_SQUARES = range(7, len(Counter))
 
-# The columns of `Memory`. The first ones hold the forgotten part of each live counter.
-LIVE = IMPORTED_PULLS
-HISTORY_FADED = LIVE  # the forgotten fraction of the imported history
-HISTORY_SEEN = LIVE + 1  # imported pulls at the last review
-MEMORY_WIDTH = 16
+# The columns of `Memory`. It is stored, and known by its width: a new layout needs a new width.
+LIVE = 7  # the first columns hold the forgotten part of each live counter
+HISTORY_FADED = 7  # the forgotten fraction of the imported history
+HISTORY_SEEN, EXPOSURE_SEEN, REWARD_SEEN = 8, 9, 10  # as at the last review
+OLD_SELECTIONS, OLD_EXPOSURE, OLD_REWARD = 11, 12, 13  # the part that is no longer recent
+AWAITED = 14  # the exposure whose rewards are thought to be on their way
+WAITING, DELAY_FIT = slice(15, 19), slice(19, 23)  # a column for each delay considered
+MEMORY_WIDTH = 23
 
 Scale = tuple[float, float, float]
 
@@ -52,3 +54,22 @@ def rewards(totals: Any, memory: Any, scale: Scale) -> tuple[Any, Any, Any, Any]
     squares = (squares - 2.0 * low * total + low * low * observed) / (span * span)
     total = np.minimum(np.maximum((total - low * observed) / span, 0.0), observed)
     return observed, exposure, total, np.minimum(np.maximum(squares, 0.0), total)
+
+
+def live_reward(totals: Any, scale: Scale) -> Any:
+    """The scaled reward sum with nothing forgotten and nothing imported."""
+    return (totals[REWARD_SUM] - scale[0] * totals[OBSERVED]) / scale[1]
+
+
+def scatter(observed: Any, reward: Any, squares: Any) -> tuple[Any, Any]:
+    """The rewards' squared deviations, and what they would be if the rewards were clicks.
+
+    Their ratio is the dispersion. The extra pull keeps a few equal rewards from looking certain.
+    """
+    explained = reward * reward / (observed + 1.0)
+    return np.maximum(squares - explained, 0.0), reward - explained
+
+
+def dispersion_of(deviations: Any, click_deviations: Any) -> Any:
+    """1 for clicks. Dividing an amount's or a rating's sums by it makes them count like clicks."""
+    return np.minimum(np.maximum((deviations + 1e-12) / (click_deviations + 1e-12), 1e-9), 1.0)

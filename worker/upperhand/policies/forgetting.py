@@ -1,20 +1,60 @@
-"""The slow side of a policy: what to forget as time passes."""
+"""The slow side of a policy, kept off the path of a choice: what to forget, and what to await."""
 
 import numpy as np
 
-from upperhand.policies.evidence import HISTORY_FADED, HISTORY_SEEN, IMPORTED_PULLS, LIVE
+from upperhand.policies import drift, lateness
+from upperhand.policies.evidence import (
+    EXPOSURE,
+    EXPOSURE_SEEN,
+    HISTORY_FADED,
+    HISTORY_SEEN,
+    IMPORTED_PULLS,
+    LIVE,
+    OLD_EXPOSURE,
+    OLD_REWARD,
+    OLD_SELECTIONS,
+    REWARD_SEEN,
+    SELECTIONS,
+    dispersion_of,
+    live_reward,
+    rewards,
+    scale_of,
+    scatter,
+)
 from upperhand.policies.inputs import Memory, Rules, Totals
+from upperhand.policies.registry import POLICIES
 
 
 def review(rules: Rules, totals: Totals, memory: Memory, elapsed: float) -> Memory:
-    """The memory after `elapsed` more time. Any cadence will do; the inputs are not changed."""
-    memory = memory.copy()
+    """The memory after `elapsed` more seconds. Any cadence will do; the inputs are not changed."""
+    counters, kept = totals.T.copy(), memory.T.copy()
+    scale, elapsed = scale_of(rules), max(elapsed, 1e-6)
+    # Totals that fell by more than a correction were rebuilt, and the memory is of other ones.
+    kept *= counters[EXPOSURE] >= 0.9 * kept[EXPOSURE_SEEN] - 10.0
+    imported = counters[IMPORTED_PULLS]
+    kept[HISTORY_FADED] *= np.minimum(kept[HISTORY_SEEN] / np.maximum(imported, 1.0), 1.0)
+    reward = live_reward(counters, scale)
+
+    recent_lost = 0.0
+    if POLICIES[rules.policy].watchful:
+        evidence = rewards(counters, kept, scale)
+        deviations, click_deviations = scatter(evidence[0], evidence[2], evidence[3])
+        dispersion = float(dispersion_of(deviations.sum(), click_deviations.sum()))
+        if rules.silence_is_zero:
+            lateness.estimate(counters[EXPOSURE], reward, kept, dispersion, elapsed)
+        drift.forget_changed(counters, reward, kept, evidence, scale, dispersion)
+        before, now = kept[REWARD_SEEN].sum() / dispersion, reward.sum() / dispersion
+        recent_lost = drift.aged(before, now, len(totals))
+
     if rules.half_life is not None:
-        lost = 1.0 - 0.5 ** (max(elapsed, 0.0) / rules.half_life)
-        memory[:, :LIVE] += lost * (totals[:, :LIVE] - memory[:, :LIVE])
-        imported = totals[:, IMPORTED_PULLS]
-        faded = memory[:, HISTORY_FADED] + lost * (1.0 - memory[:, HISTORY_FADED])
-        old_part = np.minimum(memory[:, HISTORY_SEEN] / np.maximum(imported, 1.0), 1.0)
-        memory[:, HISTORY_FADED] = faded * old_part
-        memory[:, HISTORY_SEEN] = imported
-    return memory
+        lost = 1.0 - 0.5 ** (elapsed / rules.half_life)
+        kept[:LIVE] += lost * (counters[:LIVE] - kept[:LIVE])
+        kept[HISTORY_FADED] += lost * (1.0 - kept[HISTORY_FADED])
+        recent_lost += lost * (1.0 - recent_lost)
+
+    kept[OLD_SELECTIONS] += recent_lost * (counters[SELECTIONS] - kept[OLD_SELECTIONS])
+    kept[OLD_EXPOSURE] += recent_lost * (counters[EXPOSURE] - kept[OLD_EXPOSURE])
+    kept[OLD_REWARD] += recent_lost * (reward - kept[OLD_REWARD])
+    kept[HISTORY_SEEN], kept[EXPOSURE_SEEN] = imported, counters[EXPOSURE]
+    kept[REWARD_SEEN] = reward
+    return kept.T.copy()

@@ -47,7 +47,7 @@ class Rules:
     floor: float | None = None
     """The share of traffic spread evenly. None takes the policy's own."""
     half_life: float | None = None
-    """In the unit of the `elapsed` given to `review`."""
+    """In seconds."""
     history_weight: float = 1000.0
     """The most pulls that an arm's imported history may weigh."""
     pull_at_selection: bool = False

@@ -7,6 +7,7 @@ arm, or if the floor has drawn one, says how likely it would itself have been to
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import NO_ARM, Batch, Flags, Floats, Ints
@@ -46,6 +47,21 @@ def prepare(batch: Batch, in_play: Flags, floor: float, rng: np.random.Generator
     return menus
 
 
+def shortlist(menus: Menus, in_play: Flags, rank: Floats, spare: int) -> Ints:
+    """The arms that stand for all in play: top ones, enough for each request to keep `spare`."""
+    pool = in_play.nonzero()[0].astype(np.int32)
+    if len(pool) > 2 * spare and not menus.only.all():
+        size = spare + int(np.diff(menus.offsets)[~menus.only].max())
+        if size < len(pool):
+            return pool[np.argpartition(rank[pool], -size)[-size:]]
+    return pool
+
+
+def scratch(menus: Menus) -> tuple[Ints, Floats]:
+    """Room for one request's candidates and their weights."""
+    return np.empty(len(menus.marks) + 1, np.int32), np.empty(len(menus.marks))
+
+
 @kernel
 def _prepare(
     offsets: Ints,
@@ -58,7 +74,7 @@ def _prepare(
     floor: float,
     marks: Ints,
     in_play: Flags,
-    playing: Ints,
+    playing: NDArray[np.intp],
 ) -> None:
     end = 0
     given_end = offsets[0]
@@ -142,7 +158,7 @@ def deal(
     weights: Floats,
     held_out: Flags,
     floor: float,
-    playing: Ints,
+    playing: NDArray[np.intp],
     luck: Floats,
     arm: Ints,
     propensity: Floats,

@@ -39,7 +39,8 @@ class Policy:
     """The floor of an experiment that sets none."""
     personal: bool = False
     """Whether it uses the model's affinities."""
-    watches_drift: bool = False
+    watchful: bool = False
+    """Whether `review` looks for drift and for late rewards on its behalf."""
 
     @cached_property
     def module(self) -> PolicyModule:
@@ -47,7 +48,7 @@ class Policy:
 
 
 POLICIES = {
-    "ucb": Policy("ucb", floor=0.001, personal=True, watches_drift=True),
+    "ucb": Policy("ucb", floor=0.001, personal=True, watchful=True),
     "ucb1": Policy("ucb1"),
     "thompson": Policy("thompson", floor=0.001),
     "even": Policy("even"),

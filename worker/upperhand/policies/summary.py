@@ -4,33 +4,50 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from upperhand.policies.evidence import rewards, scale_of
+from upperhand.policies.evidence import dispersion_of, rewards, scale_of, scatter
 from upperhand.policies.inputs import Floats, Rules, Statistics
+from upperhand.policies.posterior import chance_of_best
 
 Z_95 = 1.959964
+POOLED_CLICKS = 10.0  # how much the experiment's dispersion weighs against an arm's own
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """In raw reward units, and always finite."""
+    """In raw reward units and always finite, from the evidence that the policy goes by."""
 
     mean: Floats
+    """For an average user. With no evidence, the middle of the range."""
     low: Floats
     high: Floats
     probability_best: Floats
+    """Among the arms in play, by mean times `unit_reward`."""
 
 
-def summarise(rules: Rules, statistics: Statistics, rng: np.random.Generator) -> Summary:
-    _, count, total, _ = rewards(statistics.totals.T, statistics.memory.T, scale_of(rules))
-    total = np.minimum(total, count)
-    mean = np.divide(total, count, out=np.full(len(count), 0.5), where=count > 0)
-    centre = (total + Z_95**2 / 2) / (count + Z_95**2)
+def summarise(
+    rules: Rules, statistics: Statistics, rng: np.random.Generator | None = None
+) -> Summary:
+    """Wilson's 95% intervals and flat priors, on counts scaled by the dispersion.
+
+    The result is computed, not sampled, so `rng` goes unused.
+    """
+    observed, exposure, reward, squares = rewards(
+        statistics.totals.T, statistics.memory.T, scale_of(rules)
+    )
+    deviations, click_deviations = scatter(observed, reward, squares)
+    pooled = dispersion_of(deviations.sum(), click_deviations.sum())
+    weight = POOLED_CLICKS * pooled
+    dispersion = dispersion_of(deviations + weight * pooled, click_deviations + weight)
+    count, wins = exposure / dispersion, np.minimum(reward, exposure) / dispersion
+
+    mean = np.divide(wins, count, out=np.full(len(count), 0.5), where=count > 0)
+    centre = (wins + Z_95**2 / 2) / (count + Z_95**2)
     half = Z_95 * np.sqrt(count * mean * (1 - mean) + Z_95**2 / 4) / (count + Z_95**2)
-    best = np.zeros(len(count))
-    if statistics.in_play.any():
-        rounds = max(min(10_000, 2_000_000 // len(count)), 1)
-        draws = rng.beta(total + 0.5, count - total + 0.5, (rounds, len(count)))
-        worth = np.where(statistics.in_play, draws * statistics.unit_reward, -1.0)
-        best = np.bincount(worth.argmax(axis=1), minlength=len(count)) / rounds
+    low, high = np.clip(centre - half, 0.0, mean), np.clip(centre + half, mean, 1.0)
+
+    best, arms = np.zeros(len(count)), statistics.in_play
+    if arms.any():
+        losses = (count - wins)[arms]
+        best[arms] = chance_of_best(1 + wins[arms], 1 + losses, statistics.unit_reward[arms])
     span = rules.high - rules.low
-    return Summary(*(rules.low + span * x for x in (mean, centre - half, centre + half)), best)
+    return Summary(rules.low + span * mean, rules.low + span * low, rules.low + span * high, best)

@@ -10,6 +10,8 @@ from upperhand.policies.inputs import Floats, Rules, Statistics
 
 _traffic = step(evidence.traffic)
 _rewards = step(evidence.rewards)
+_scatter = step(evidence.scatter)
+_dispersion_of = step(evidence.dispersion_of)
 
 # The rows of `Tally.table`.
 TRIES = 0  # selections, choices made elsewhere and imported history
@@ -50,7 +52,7 @@ def _fill(
     show_rate = min(all_shown / all_selections, 1.0)
     observe_rate = min(all_observed / all_pulls, 1.0)
 
-    variance = click_variance = 0.01
+    all_deviations = all_click_deviations = 0.0
     for arm in range(len(totals)):
         selections, shown, pulls, live = _traffic(totals[arm], memory[arm])
         observed, exposure, reward, squares = _rewards(totals[arm], memory[arm], scale)
@@ -60,7 +62,7 @@ def _fill(
         table[EXPOSURE, arm] = exposure + max(RAREST_FAIR_SHOWING * due - live, 0.0)
         table[REWARD, arm] = reward
         table[EXPECTED, arm] = exposure + max(due - live, 0.0)
-        explained = reward * reward / (observed + 1.0)
-        variance += max(squares - explained, 0.0)
-        click_variance += reward - explained
-    return min(variance / click_variance, 1.0), show_rate * observe_rate
+        deviations, click_deviations = _scatter(observed, reward, squares)
+        all_deviations += deviations
+        all_click_deviations += click_deviations
+    return _dispersion_of(all_deviations, all_click_deviations), show_rate * observe_rate

@@ -1,61 +1,79 @@
-"""Thompson sampling: each arm as often as it is best under a Beta posterior from a flat prior."""
+"""Thompson sampling: each arm as often as it is the best under Beta posteriors from flat priors.
+
+The posteriors are sampled first and the arm is drawn from how often it won, so that its
+propensity is known exactly.
+"""
 
 import numpy as np
 
 from upperhand.policies.compiled import kernel
-from upperhand.policies.inputs import Flags, Floats, Ints, Rules, Statistics
-from upperhand.policies.menus import Menus, candidates, settle
+from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
+from upperhand.policies.menus import Menus, candidates, scratch, settle
+from upperhand.policies.posterior import chance_of_best
 from upperhand.policies.tally import EXPOSURE, REWARD, tally
+
+ROUNDS = 32  # samples of every arm behind one request's choice
+FEWEST_ROUNDS = 16
+MOST_SAMPLES = 16_000  # in one batch, unless the fewest rounds need more
 
 
 def shares(
     rules: Rules, statistics: Statistics, decisions: float, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
     arms = statistics.in_play.nonzero()[0].astype(np.int32)
-    winners = _draws(rules, statistics, rng)[arms].argmax(axis=0)
+    wins, losses, unit = _posteriors(rules, statistics, arms)
+    rounds = min(max(int(decisions), ROUNDS), MOST_SAMPLES // len(arms))
+    if rounds < FEWEST_ROUNDS:
+        return arms, chance_of_best(wins, losses, unit)
+    winners = (rng.beta(wins, losses, (rounds, len(arms))) * unit).argmax(axis=1)
     return arms, np.bincount(winners, minlength=len(arms)).astype(np.float64)
 
 
 def pick(
     rules: Rules, statistics: Statistics, menus: Menus, crowd: float, rng: np.random.Generator
 ) -> None:
-    pool = statistics.in_play.nonzero()[0].astype(np.int32)
-    scratch = np.empty(len(pool) + 1, np.int32), np.empty(len(pool))
-    _pick(*menus, _draws(rules, statistics, rng), pool, *scratch)
+    only_listed = menus.only.all()
+    if only_listed:
+        arms = np.unique(menus.listed[: menus.offsets[-1]])
+    else:
+        arms = statistics.in_play.nonzero()[0].astype(np.int32)
+    if not len(arms):
+        return
+    wins, losses, unit = _posteriors(rules, statistics, arms)
+    rounds = min(max(len(menus.arm), ROUNDS), max(MOST_SAMPLES // len(arms), FEWEST_ROUNDS))
+    samples = rng.beta(wins, losses, (rounds, len(arms))) * unit
+    column = np.empty(len(statistics.in_play), np.int32)
+    column[arms] = np.arange(len(arms))
+    # A request that excludes n arms goes to one of a round's top n + 1.
+    top = len(arms) if only_listed else int(np.diff(menus.offsets)[~menus.only].max()) + 1
+    if top * rounds < len(arms):
+        arms = arms[np.unique(np.argpartition(samples, -top, axis=1)[:, -top:])]
+    _pick(menus, samples, column, arms, *scratch(menus))
 
 
-def _draws(rules: Rules, statistics: Statistics, rng: np.random.Generator) -> Floats:
+def _posteriors(rules: Rules, statistics: Statistics, arms: Ints) -> tuple[Floats, Floats, Floats]:
     table, dispersion, _ = tally(rules, statistics)
-    wins = table[REWARD, :, None] / dispersion
-    losses = np.maximum(table[EXPOSURE, :, None] / dispersion - wins, 0.0)
-    return rng.beta(1 + wins, 1 + losses, (len(wins), 64)) * statistics.unit_reward[:, None]
+    table = table.take(arms, axis=1) / dispersion
+    losses = np.maximum(table[EXPOSURE] - table[REWARD], 0.0)
+    return 1.0 + table[REWARD], 1.0 + losses, statistics.unit_reward[arms]
 
 
 @kernel
 def _pick(
-    offsets: Ints,
-    listed: Ints,
-    only: Flags,
-    is_open: Flags,
-    luck: Floats,
-    arm: Ints,
-    propensity: Floats,
-    floor: float,
-    marks: Ints,
-    draws: Floats,
-    pool: Ints,
-    arms: Ints,
-    weights: Floats,
+    menus: Menus, samples: Floats, column: Ints, pool: Ints, arms: Ints, weights: Floats
 ) -> None:
+    offsets, listed, only, is_open, luck, arm, propensity, floor, marks = menus
     for row in range(len(arm)):
         if is_open[row]:
             count = candidates(row, offsets, listed, only, marks, pool, arms)
-            weights[:count] = 0.0
-            for draw in range(draws.shape[1]):
-                best = 0
+            for at in range(count):
+                weights[at] = 0.0
+            for turn in range(row, row + min(ROUNDS, len(samples))):
+                best, highest, this = 0, -1.0, turn % len(samples)
                 for at in range(count):
-                    if draws[arms[at], draw] > draws[arms[best], draw]:
-                        best = at
+                    sample = samples[this, column[arms[at]]]
+                    best = at if sample > highest else best
+                    highest = max(highest, sample)
                 weights[best] += 1.0
             arm[row], chance = settle(arms, weights, count, luck[row], arm[row])
             propensity[row] += (1.0 - floor) * chance

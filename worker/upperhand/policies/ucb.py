@@ -1,37 +1,20 @@
-"""The default policy: the highest upper confidence bound, spread over the decisions under way."""
+"""The default policy: the highest upper bound, spread over the decisions under way."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from upperhand.policies.bounding import bounds
 from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import Flags, Floats, Ints, Rules, Statistics
-from upperhand.policies.menus import Menus, candidates, settle
-from upperhand.policies.tally import EXPECTED, EXPOSURE, REWARD, tally
+from upperhand.policies.menus import Menus, candidates, scratch, settle, shortlist
 
-# Arms share a request while their bounds would cross within this much growth of their evidence.
-LOOK_AHEAD = 0.02
+__all__ = ["bounds", "narrow", "pick", "shares", "weigh"]
 
-
-class Bounds(NamedTuple):
-    """Each arm's worth, as `unit_reward` times the reward scaled to [0, 1]."""
-
-    mean: Floats
-    upper: Floats
-    weight: Floats
-    """The exposure behind the bound, the prior's and that of selections under way included."""
-    answer_rate: float
-    """The exposure that one more selection adds."""
-
-
-def bounds(rules: Rules, statistics: Statistics, decisions: float) -> Bounds:
-    table, dispersion, answer_rate = tally(rules, statistics)
-    out = np.empty((3, len(statistics.in_play)))
-    _bound(
-        table, statistics.unit_reward, statistics.in_play, dispersion, decisions * answer_rate, out
-    )
-    return Bounds(out[0], out[1], out[2], answer_rate)
+# Even one request is shared as if planning until some arm's evidence has grown by this fraction.
+# That damps the effect of late rewards, and gives estimates from the log more than one arm.
+LOOK_AHEAD = 0.5
+WIDTH_AHEAD = 1.0 / math.sqrt(1.0 + LOOK_AHEAD)
 
 
 def shares(
@@ -46,37 +29,17 @@ def shares(
 def pick(
     rules: Rules, statistics: Statistics, menus: Menus, crowd: float, rng: np.random.Generator
 ) -> None:
-    mean, upper, weight, answer_rate = bounds(rules, statistics, len(menus.arm) * crowd)
-    pool = statistics.in_play.nonzero()[0].astype(np.int32)
-    scratch = np.empty(len(pool) + 1, np.int32), np.empty(len(pool))
-    _pick(*menus, mean, upper, weight, crowd * answer_rate, pool, *scratch)
+    decisions = len(menus.arm) * crowd
+    mean, upper, weight, answer_rate = bounds(rules, statistics, decisions)
+    pool = shortlist(menus, statistics.in_play, upper, 32 + int(decisions) // 16)
+    _pick(menus, mean, upper, weight, crowd * answer_rate, pool, *scratch(menus))
 
 
-@kernel
-def _bound(
-    table: Floats, unit: Floats, in_play: Flags, dispersion: float, coming: float, out: Floats
-) -> None:
-    pooled, best, arms = 0.5, 1.0, 0
-    for _ in range(4):
-        prior = 3.0 * dispersion / best
-        rates, weights, best, arms = 0.5e-3, 1e-3, 1e-9, 0
-        for arm in range(len(unit)):
-            rates += table[REWARD, arm] / (table[EXPOSURE, arm] + prior)
-            weights += table[EXPOSURE, arm] / (table[EXPOSURE, arm] + prior)
-        pooled = min(rates / weights, 0.999)
-        for arm in range(len(unit)):
-            best = max(best, (table[REWARD, arm] + prior * pooled) / (table[EXPOSURE, arm] + prior))
-    total = coming
-    for arm in range(len(unit)):
-        arms += in_play[arm]
-        total += in_play[arm] * (table[EXPECTED, arm] + prior)
-    for arm in range(len(unit)):
-        mean = min((table[REWARD, arm] + prior * pooled) / (table[EXPOSURE, arm] + prior), 0.999999)
-        weight = table[EXPECTED, arm] + prior
-        reach = 2.0 * dispersion * math.log(1.0 + total / (arms * weight)) / weight
-        a, b = 1.0 + reach * 4.0 / 9.0, reach * (1.0 - 2.0 * mean) / 3.0
-        width = (b + math.sqrt(b * b + a * reach * mean * (1.0 - mean))) / a
-        out[0, arm], out[1, arm], out[2, arm] = unit[arm] * mean, unit[arm] * (mean + width), weight
+@step
+def _room(mean: float, upper: float, weight: float, level: float) -> float:
+    """The exposure that brings a bound down to the level. Never quite 0, so that ties share."""
+    ratio = (upper - mean) / (level - mean + 1e-150)
+    return weight * max(ratio * ratio - 1.0, 1e-150)
 
 
 @kernel
@@ -89,45 +52,42 @@ def _fill(
     arms: Ints,
     out: Floats,
 ) -> int:
-    low = -1.0
-    high = 0.0
+    """Lowers a common level until the arms above it have room for the exposure that is coming."""
+    low = high = 0.0
     for arm in range(len(mean)):
         if in_play[arm]:
             width = upper[arm] - mean[arm]
-            low = max(
-                low, mean[arm] + width / math.sqrt(1.0 + max(LOOK_AHEAD, coming / weight[arm]))
-            )
-            high = max(high, mean[arm] + width / math.sqrt(1.0 + LOOK_AHEAD))
+            alone = min(WIDTH_AHEAD, math.sqrt(weight[arm] / (weight[arm] + coming)))
+            low = max(low, mean[arm] + width * alone)
+            high = max(high, mean[arm] + width * WIDTH_AHEAD)
     count = 0
     for arm in range(len(mean)):
         if in_play[arm] and upper[arm] >= low:
             arms[count] = arm
             count += 1
-    for _ in range(20):
-        level, total = (low + high) / 2, 1e-300
+    level = high
+    for turn in range(20):
+        total = 0.0
         for at in range(count):
-            arm = arms[at]
-            ratio = max(upper[arm] - mean[arm], 1e-150) / max(level - mean[arm], 1e-150)
-            out[at] = weight[arm] * max(ratio * ratio - 1.0, 1e-300)
+            out[at] = _room(mean[arms[at]], upper[arms[at]], weight[arms[at]], level)
             total += out[at]
+        if total >= coming and (turn == 0 or total < 1.01 * coming):
+            break
         low, high = (level, high) if total > coming else (low, level)
+        level = (low + high) / 2
     return count
 
 
 @step
 def weigh(arms: Ints, count: int, mean: Floats, upper: Floats, weight: Floats, out: Floats) -> None:
     """Weights for one request: what each arm would take before its bound fell to a common level."""
-    level = -1.0
+    level = 0.0
     for at in range(count):
         arm = arms[at]
-        level = max(level, upper[arm] - LOOK_AHEAD / 2 * (upper[arm] - mean[arm]))
+        level = max(level, mean[arm] + (upper[arm] - mean[arm]) * WIDTH_AHEAD)
     for at in range(count):
         arm = arms[at]
-        out[at] = 0.0
-        if upper[arm] >= level:
-            out[at] = (
-                weight[arm] * (upper[arm] - level + 1e-300) / (upper[arm] - mean[arm] + 1e-300)
-            )
+        out[at] = _room(mean[arm], upper[arm], weight[arm], level) if upper[arm] >= level else 0.0
 
 
 @step
@@ -140,15 +100,7 @@ def narrow(arm: int, exposure: float, mean: Floats, upper: Floats, weight: Float
 
 @kernel
 def _pick(
-    offsets: Ints,
-    listed: Ints,
-    only: Flags,
-    is_open: Flags,
-    luck: Floats,
-    arm: Ints,
-    propensity: Floats,
-    floor: float,
-    marks: Ints,
+    menus: Menus,
     mean: Floats,
     upper: Floats,
     weight: Floats,
@@ -157,6 +109,7 @@ def _pick(
     arms: Ints,
     weights: Floats,
 ) -> None:
+    offsets, listed, only, is_open, luck, arm, propensity, floor, marks = menus
     for row in range(len(arm)):
         if is_open[row]:
             count = candidates(row, offsets, listed, only, marks, pool, arms)

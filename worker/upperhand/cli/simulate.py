@@ -1,0 +1,174 @@
+"""`upperhand simulate`: the service's policy code against arms whose rates are known."""
+
+import math
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from upperhand.cli.shared import ConfigOption, JsonOption, err, out, print_json
+from upperhand.errors import BadInput
+from upperhand.limits import ARMS_IN_EXPERIMENT
+
+if TYPE_CHECKING:
+    from upperhand.evaluation.simulation import Runs
+
+MOST_DECISIONS = 10**10
+MOST_AT_ONCE = 10**7
+MOST_ARMS_IN_ALL_RUNS = 10**7
+PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+def simulate(
+    rates: Annotated[
+        str, typer.Option(metavar="LIST", help="Each arm's click rate, as 0.02,0.04 or 2%,4%.")
+    ],
+    pulls: Annotated[int, typer.Option(metavar="N", min=1, help="Pulls in one run.")],
+    policy: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="May be repeated. Default: all.")
+    ] = None,
+    runs: Annotated[int, typer.Option(metavar="N", min=1, max=100_000)] = 20,
+    seed: Annotated[int, typer.Option(metavar="N", min=0)] = 0,
+    batch: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Decisions made at once. Default: pulls / 1,000."),
+    ] = None,
+    delay: Annotated[
+        float, typer.Option(metavar="N", min=0, help="A click's mean delay, in decisions.")
+    ] = 0.0,
+    later_rates: Annotated[
+        str | None, typer.Option(metavar="LIST", help="The rates from halfway on.")
+    ] = None,
+    show_rate: Annotated[
+        float, typer.Option(metavar="SHARE", max=1, help="The share of selections ever shown.")
+    ] = 1.0,
+    selectors: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many make a batch at the same time.")
+    ] = 1,
+    half_life: Annotated[
+        float | None, typer.Option(metavar="N", min=1, help="Of evidence, in decisions.")
+    ] = None,
+    floor: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", min=0, max=1, help="The share of traffic spread evenly."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the result, as PNG, SVG or PDF.")
+    ] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Play the policies against arms whose click rates you give. Needs no servers."""
+    import numpy as np
+    from rich.progress import Progress
+
+    from upperhand.policies import POLICIES, Rules
+
+    first = _read_rates("--rates", rates)
+    later = first if later_rates is None else _read_rates("--later-rates", later_rates)
+    if len(later) != len(first):
+        raise BadInput(f"--later-rates has {len(later)} arms, but --rates has {len(first)}")
+    names = list(dict.fromkeys(name.lower() for name in policy or POLICIES))
+    for name in names:
+        if name not in POLICIES:
+            raise BadInput(f"there is no policy {name!r}; there are {', '.join(POLICIES)}")
+    numbers = {"delay": delay, "show-rate": show_rate, "half-life": half_life, "floor": floor}
+    for option, number in numbers.items():
+        if number is not None and not math.isfinite(number):
+            raise BadInput(f"--{option} must be a finite number")
+    if show_rate <= 0:
+        raise BadInput("--show-rate must be above 0")
+    if pulls > MOST_DECISIONS * show_rate:
+        raise BadInput(f"--pulls / --show-rate may be at most {MOST_DECISIONS:,} decisions")
+    batch = batch or min(max(pulls // 1000, 1), 10_000)
+    if batch * selectors > MOST_AT_ONCE:
+        raise BadInput(f"--batch times --selectors may be at most {MOST_AT_ONCE:,}")
+    if runs * len(first) > MOST_ARMS_IN_ALL_RUNS:
+        raise BadInput(f"--runs times the arms may be at most {MOST_ARMS_IN_ALL_RUNS:,}")
+    if plot is not None and plot.suffix.lower() not in PLOT_SUFFIXES:
+        raise BadInput(f"--plot {plot}: the name must end in {', '.join(PLOT_SUFFIXES)}")
+    if plot is not None and not plot.parent.is_dir():
+        raise BadInput(f"--plot {plot}: there is no folder {plot.parent}")
+
+    from upperhand.evaluation import simulation
+
+    world = simulation.World(np.array(first), None if later_rates is None else np.array(later))
+    traffic = simulation.Traffic(pulls, batch, delay, show_rate, selectors)
+    seconds = None if half_life is None else half_life / traffic.per_second
+    with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task("Simulating", total=len(names) * runs * traffic.decisions)
+        results = {
+            name: simulation.simulate(
+                world,
+                Rules(name, floor=floor, half_life=seconds),
+                traffic,
+                runs,
+                seed,
+                lambda decisions: bar.advance(task, decisions),
+            )
+            for name in names
+        }
+
+    title = f"{len(first):,} arms, {pulls:,} pulls, batch {batch:,}, delay {delay:,g}; "
+    title += f"mean of {runs:,} runs" if runs > 1 else "one run"
+    if as_json:
+        setting = {"pulls": pulls, "runs": runs, "seed": seed, "batch": batch, "delay": delay}
+        print_json({**setting, "policies": {name: _figures(r) for name, r in results.items()}})
+    else:
+        _print_table(title, results, int(np.argmax(later)))
+    if plot is not None:
+        from upperhand.evaluation.simulation_plot import draw
+
+        try:
+            draw(title, world, results).savefig(plot)
+        except OSError as error:
+            raise BadInput(f"--plot {plot}: {error.strerror}") from error
+
+
+def _read_rates(option: str, text: str) -> list[float]:
+    words = re.findall(r"[^,\s]+" if "," in text else r"[^;\s]+", re.sub(r"\s+%", "%", text))
+    if not 1 <= len(words) <= ARMS_IN_EXPERIMENT:
+        raise BadInput(f"{option} needs between 1 and {ARMS_IN_EXPERIMENT:,} rates")
+    rates = []
+    for word in words:
+        try:
+            rates.append(float(word[:-1]) / 100 if word.endswith("%") else float(word))
+        except ValueError:
+            raise BadInput(f"{option}: {word!r} is not a number such as 0.02 or 2%") from None
+        if not 0 <= rates[-1] <= 1:
+            raise BadInput(f"{option}: {word} is not between 0 and 1, or 0% and 100%")
+    return rates
+
+
+def _figures(runs: "Runs") -> dict[str, object]:
+    from upperhand.evaluation.simulation import standard_error
+
+    return {
+        "regret": runs.regret.mean(),
+        "regret_se": standard_error(runs.regret),
+        "reward": runs.rewards.sum(axis=1).mean(),
+        "pulls": runs.pulls.mean(axis=0).tolist(),
+        "conversions": runs.conversions.mean(axis=0).tolist(),
+    }
+
+
+def _print_table(title: str, results: dict[str, "Runs"], best_arm: int) -> None:
+    from rich.table import Table
+
+    from upperhand.evaluation.simulation import standard_error
+
+    table = Table("policy", box=None, pad_edge=False)
+    for heading in "regret", "standard error", "clicks", "pulls of the best arm":
+        table.add_column(heading, justify="right")
+    for name, runs in sorted(results.items(), key=lambda item: item[1].regret.mean()):
+        table.add_row(
+            name,
+            f"{runs.regret.mean():,.1f}",
+            f"{standard_error(runs.regret):,.1f}" if len(runs.regret) > 1 else "-",
+            f"{runs.rewards.sum(axis=1).mean():,.1f}",
+            f"{runs.pulls[:, best_arm].sum() / max(runs.pulls.sum(), 1):.1%}",
+        )
+    out.print(
+        title, table, "Regret is the clicks lost against always showing the best arm.", sep="\n"
+    )
