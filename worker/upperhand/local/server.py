@@ -58,7 +58,7 @@ class Server(ABC):
         return self.ready_line in self.log()
 
     def __enter__(self) -> Self:
-        self.folder = Path(tempfile.mkdtemp(prefix=f"upperhand-{self.name.lower()}-"))
+        self.folder = Path(tempfile.mkdtemp(prefix=f"upperhand-{type(self).__name__.lower()}-"))
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), self.folder],
             stdin=subprocess.PIPE,

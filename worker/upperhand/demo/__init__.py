@@ -1,0 +1,1 @@
+"""Simulated visitors, through the real service on local Kafka, Redis and Prometheus."""
