@@ -7,11 +7,12 @@ RUN = $(UV) run --frozen
 export UV_SYSTEM_CERTS ?= 1
 export UV_PYTHON_DOWNLOADS ?= never
 
-.PHONY: help demo test check install generate
+.PHONY: help demo bench test check install generate
 
 help:
 	@echo "make demo      watch the service learn, on local Kafka and Redis"
 	@echo "make test      run the checks, then the tests (ARGS=... goes to pytest)"
+	@echo "make bench     time the service beside other stream workers (ARGS=--help)"
 	@echo "make check     run ruff, mypy and import-linter"
 	@echo "make install   install everything into .venv"
 	@echo "make generate  rewrite the files that are generated from code"
@@ -21,6 +22,9 @@ demo: $(UV)
 
 test: check
 	$(RUN) pytest $(ARGS)
+
+bench: $(UV)
+	$(RUN) python -m benchmarks.service $(ARGS)
 
 check: $(UV)
 	$(RUN) ruff check

@@ -1,0 +1,78 @@
+import argparse
+import json
+import sys
+import time
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks import service
+from benchmarks.service import throughput
+from benchmarks.service.figures import Figure, print_table
+from benchmarks.service.rig import Rig, broker
+
+SECTIONS = {
+    "backlog": throughput.BACKLOG,
+    "variants": throughput.OTHER_INPUTS,
+}
+ONLY_WHEN_NAMED = {"growth", "commands"}
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m benchmarks.service", description=service.__doc__)
+    names = [name for section, parts in SECTIONS.items() for name in (section, *parts)]
+    listed = "; ".join(f"{section} ({', '.join(parts)})" for section, parts in SECTIONS.items())
+    parser.add_argument(
+        "--only",
+        action="append",
+        choices=names,
+        metavar="NAME",
+        help=f"a section or a part of one: {listed}. Default: all but growth and commands",
+    )
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the inputs' sizes")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument(
+        "--profile",
+        type=Path,
+        metavar="FILE",
+        help="profile the selector in the last part run, without its start-up: FILE.prof with "
+        "cProfile, FILE.svg or FILE.txt with py-spy. The figures then include the profiler's cost",
+    )
+    return parser.parse_args()
+
+
+def run(name, part, rig):
+    """A part that fails is a row of the table, and the others still run."""
+    started = time.monotonic()
+    try:
+        for figure in part(rig):
+            print(*filter(None, figure.cells()), sep=" | ", file=sys.stderr)
+            yield figure
+    except Exception as error:
+        traceback.print_exc()
+        yield Figure(name, None, note=repr(error)[:200])
+    print(f"({name} took {time.monotonic() - started:.0f} s)", file=sys.stderr)
+
+
+def main():
+    options, sections = parse(), {}
+    wanted = set(options.only or SECTIONS.keys() - ONLY_WHEN_NAMED)
+    with broker() as address:
+        rig = Rig(address, options.scale, options.profile and options.profile.resolve())
+        for section, parts in SECTIONS.items():
+            for name, part in parts.items():
+                if wanted & {section, name}:
+                    sections.setdefault(section, []).extend(run(name, part, rig))
+    print_table(sections)
+    rows = [
+        {"section": section, **asdict(figure), "met": figure.met}
+        for section, figures in sections.items()
+        for figure in figures
+    ]
+    if options.json:
+        options.json.write_text(json.dumps({"scale": options.scale, "figures": rows}, indent=1))
+    sys.exit(any(row["value"] is None for row in rows))
+
+
+if __name__ == "__main__":
+    main()

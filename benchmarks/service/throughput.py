@@ -1,0 +1,72 @@
+"""The backlog's figures: beside the peers, and for other kinds of input."""
+
+from functools import cache, partial
+
+from benchmarks.service.backlog import drain
+from benchmarks.service.contenders import peer
+from benchmarks.service.figures import Figure
+from benchmarks.service.rig import PARTITIONS
+from benchmarks.service.traffic import STEP, Shape
+
+DECISIONS = 500_000
+VARIANT_DECISIONS = 200_000
+RATE = "events/CPU s"
+VARIANTS = {
+    "arms": ("1,000 arms", Shape(arms=1000)),
+    "experiments": ("200 experiments", Shape(experiments=200)),
+    "personal": ("personalised, 100 arms, 1 million users", Shape(arms=100, personal=True)),
+    "eligible": ("20 eligible arms of 100 in each request", Shape(arms=100, eligible=20)),
+    "mapped": ("mapped fields, all on one topic", Shape(mapped=True)),
+    "echo": ("impressions that echo arm and user", Shape(echo=True)),
+    "integers": ("integer ids", Shape(integer_ids=True)),
+}
+
+
+@cache
+def plain(rig):
+    return drain(rig, Shape(), rig.count(DECISIONS))
+
+
+def upperhand(rig):
+    yield Figure("Upperhand, 10 arms", plain(rig).rate, RATE, note=str(plain(rig)))
+    note = f"{PARTITIONS} partitions a topic, keyed by id, uncompressed"
+    yield Figure("  input: decisions a producer flush", STEP, note=note)
+
+
+def _beside(rig, name, cost, at_least):
+    prefix = "a prefix: " if cost.events < plain(rig).events else ""
+    yield Figure(name, cost.rate, RATE, note=f"{prefix}{cost}")
+    yield Figure("  Upperhand over that", plain(rig).rate / cost.rate, "times", at_least)
+
+
+def ceiling(rig):
+    cost = drain(rig, Shape(), rig.count(DECISIONS), peer("bare"), closes=False)
+    yield from _beside(rig, "Bare client: only decodes and answers", cost, 1 / 3)
+
+
+def faust(rig):
+    cost = drain(rig, Shape(), rig.count(DECISIONS / 50), peer("per_event_faust"))
+    yield from _beside(rig, "Faust, one event at a time", cost, 50)
+
+
+def quix(rig):
+    start = peer("quix", own_environment=True)
+    cost = drain(rig, Shape(), rig.count(DECISIONS / 5), start, nudge=_advance_event_time)
+    yield from _beside(rig, "Quix Streams", cost, 3)
+
+
+def _advance_event_time(service):
+    """Quix Streams closes a partition's windows only when a later event comes."""
+    for partition in range(service.partitions):
+        tick = {"experiment": "banner", "id": "tick"}
+        service.send("impressions", [tick], key="tick", partition=partition)
+
+
+def _variant(name, shape, rig):
+    cost = drain(rig, shape, rig.count(VARIANT_DECISIONS))
+    note = f"{cost.rate:,.0f} {RATE}; {cost}"
+    yield Figure(name, cost.rate / plain(rig).rate, "of plain", 0.5, note=note)
+
+
+BACKLOG = {"upperhand": upperhand, "ceiling": ceiling, "faust": faust, "quix": quix}
+OTHER_INPUTS = {key: partial(_variant, *variant) for key, variant in VARIANTS.items()}

@@ -1,0 +1,129 @@
+"""The input: one seeded stream of decisions, so that a shorter input is a prefix of a longer."""
+
+import random
+import uuid
+from collections import deque
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+CLICK_RATE = 0.05
+# Decisions that the producer sends at once. Impressions follow a step later, rewards two.
+STEP = 1000
+MAPPED_TOPIC = "site"
+KINDS = ("request", "impression", "reward")
+
+encode = msgspec.json.encode
+
+
+class Decision(NamedTuple):
+    experiment: str
+    id: str | int
+    user: str
+    arms: list[str] | None
+    clicked: bool
+
+
+@dataclass(frozen=True)
+class Shape:
+    arms: int = 10
+    experiments: int = 1
+    users: int = 1_000_000
+    personal: bool = False
+    eligible: int = 0
+    mapped: bool = False
+    echo: bool = False
+    integer_ids: bool = False
+    uuid_users: bool = False
+
+    @cached_property
+    def arm_names(self):
+        return [f"arm-{number}" for number in range(self.arms)]
+
+    @cached_property
+    def experiment_names(self):
+        return ["banner", *(f"banner-{number}" for number in range(1, self.experiments))]
+
+    def settings(self, window):
+        experiment = {"arms": self.arm_names, "count_on": "impression", "window": f"{window}s"}
+        return dict.fromkeys(self.experiment_names, experiment)
+
+    def user(self, number):
+        return str(uuid.UUID(int=number * 0x9E37 << 64)) if self.uuid_users else f"user-{number}"
+
+    def decisions(self, seed=0):
+        rng, number = random.Random(seed), 10**9 * (seed + 1)
+        while True:
+            number += 1
+            digits = f"{rng.getrandbits(128):032x}"
+            name = f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+            yield Decision(
+                self.experiment_names[int(rng.random() * self.experiments)],
+                number if self.integer_ids else name,
+                self.user(int(rng.random() * self.users)),
+                rng.sample(self.arm_names, self.eligible) if self.eligible else None,
+                rng.random() < CLICK_RATE,
+            )
+
+    def record(self, kind, decision, shown=None):
+        """The topic, value and key."""
+        message = {"experiment": decision.experiment, "id": decision.id}
+        if kind == "request" or shown:
+            message["user"] = decision.user
+        if kind == "request" and decision.arms:
+            message["arms"] = decision.arms
+        if shown:
+            message["arm"] = shown
+        if self.mapped:
+            nested = {"event": {"type": kind}, "context": message, "page": "/home"}
+            return MAPPED_TOPIC, encode(nested), str(decision.id)
+        return f"{kind}s", encode(message), str(decision.id)
+
+    def interleaved(self, decisions):
+        """Lists of records, each of which must be in Kafka before the next is sent."""
+        decisions, recent = iter(decisions), deque([[], [], []], maxlen=3)
+        while True:
+            recent.appendleft(list(islice(decisions, STEP)))
+            if not any(recent):
+                return
+            asked, shown, older = recent
+            yield [
+                *(self.record("request", decision) for decision in asked),
+                *(self.record("impression", decision) for decision in shown),
+                *(self.record("reward", decision) for decision in older if decision.clicked),
+            ]
+
+
+def mapped_inputs(topic):
+    fields = {"experiment": "context.experiment", "id": "context.id", "user": "context.user"}
+    return [
+        {"kind": kind, "topic": topic, "where": {"event.type": kind}, "fields": fields}
+        for kind in KINDS
+    ]
+
+
+@contextmanager
+def held_back(service, steps):
+    """Writes the records in a transaction that commits on leaving.
+
+    A worker that has finished starting thus finds a whole backlog at one instant.
+    """
+    settings = {"transactional.id": service.prefix, "transaction.timeout.ms": 600_000}
+    producer = service.producer(**settings, **{"linger.ms": 1000})
+    if service.prefix not in _begun:
+        producer.init_transactions(60)
+        _begun.add(service.prefix)
+    producer.begin_transaction()
+    for records in steps:
+        for topic, value, key in records:
+            producer.produce(service.topic(topic), value, key)
+        producer.flush(120)
+    yield
+    producer.commit_transaction(120)
+
+
+_begun = set()
