@@ -30,6 +30,7 @@ from pydantic_settings import (
 
 from upperhand import limits
 from upperhand.errors import BadInput
+from upperhand.policies import POLICIES
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _FIELDS = {
@@ -158,7 +159,7 @@ class Http(Section):
         None, min_length=1, description="Bearer token for `/v1`. Required off loopback."
     )
     deadline: Duration = Field(
-        "0.25s",  # type: ignore[assignment]
+        "0.25s",
         validate_default=True,
         description="How long `/v1/select` waits for Redis before it answers without it.",
     )
@@ -231,8 +232,6 @@ class Experiment(Section):
     @field_validator("policy")
     @classmethod
     def _is_registered(cls, policy: str) -> str:
-        from upperhand.policies import POLICIES
-
         if policy not in POLICIES:
             raise ValueError(f"must be one of {', '.join(POLICIES)}")
         return policy

@@ -54,7 +54,7 @@ async def serving(
         try:
             await web.TCPSite(runner, *parse_address(bind), backlog=1024).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise UpperhandError(f"cannot listen on {bind}: {cause}") from None
         yield
     finally:

@@ -6,6 +6,7 @@ import typer
 
 from upperhand.cli.arms import arms
 from upperhand.cli.demo import demo
+from upperhand.cli.doctor import doctor
 from upperhand.cli.evaluate import evaluate
 from upperhand.cli.explain import explain
 from upperhand.cli.export import export
@@ -36,6 +37,7 @@ def _commands() -> None:
 
 app.command()(run)
 app.command()(demo)
+app.command()(doctor)
 app.command()(status)
 app.add_typer(arms, name="arms")
 app.command()(simulate)

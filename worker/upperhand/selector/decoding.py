@@ -49,7 +49,7 @@ class Inbox:
     rejected: list[Rejected] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)
 
-    def pile_of(self, kind: type) -> Pile[Any]:
+    def pile_of(self, kind: object) -> Pile[Any]:
         if kind is Request:
             return self.requests
         return self.impressions if kind is Impression else self.rewards

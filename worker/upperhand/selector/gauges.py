@@ -39,7 +39,7 @@ def start_counters_at_zero(config: Config) -> None:
 
 
 class Gauges:
-    """`update` copies the figures on the event loop; `samples` works on them in a scrape's thread."""
+    """`update` copies the figures on the event loop; `samples` runs in a scrape's thread."""
 
     def __init__(self, closer: Closer, loader: ModelLoader) -> None:
         self._closer, self._loader = closer, loader

@@ -17,7 +17,7 @@ _Getter = Callable[[Any], Any]
 
 
 class TopicMapping:
-    """All the `inputs` of one topic. A message is decoded once, and only the paths that they use."""
+    """All the `inputs` of one topic. A message is decoded once, for the paths that they use."""
 
     def __init__(self, sources: Sequence[Input]) -> None:
         paths = [path for source in sources for path in (*source.where, *_paths(source).values())]
@@ -25,7 +25,7 @@ class TopicMapping:
         self._strict = msgspec.json.Decoder(self._shape(path.split(".") for path in paths))
         self._loose = msgspec.json.Decoder(dict[str, Any])
         self._by_attribute = [_Source(source, self._attribute) for source in sources]
-        self._by_key = [_Source(source, _dig) for source in sources]
+        self._by_key = [_Source(source, dig) for source in sources]
 
     def read(self, value: bytes | None) -> list[Message]:
         """Empty if no input's `where` matches. Raises `Unusable`."""
@@ -92,7 +92,7 @@ def _paths(source: Input) -> dict[str, str]:
     return paths
 
 
-def _dig(path: str) -> _Getter:
+def dig(path: str) -> _Getter:
     def get(document: Any) -> Any:
         for step in path.split("."):
             document = document.get(step) if isinstance(document, dict) else None

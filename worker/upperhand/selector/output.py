@@ -37,7 +37,7 @@ class Draft(msgspec.Struct, array_like=True):
     ids: list[str]
     keys: list[bytes | None] = []
     headers: list[list[tuple[str, bytes | None]]] = []
-    spreads: list[tuple[int, int]] = []
+    spreads: list[tuple[int | None, int]] = []
     """Where there are keys: the requests' partition numbers, and how many in a row have each."""
     rejected: list[bytes] = []
     unprompted: dict[str, list[bytes]] = {}

@@ -101,11 +101,16 @@ class Store:
 
     async def memory(self) -> tuple[int, int]:
         """Bytes in use, and the most allowed or 0, on the server that holds this prefix."""
+        info = await self.ask_server("INFO", "memory")
+        return info.get("used_memory", 0), info.get("maxmemory", 0)
+
+    async def ask_server(self, *command: str) -> Any:
+        """A command with no key, sent to the server that holds this prefix."""
         where = {}
         if isinstance(self.redis, RedisCluster):
+            await self.redis.initialize()
             where["target_nodes"] = self.redis.get_node_from_key(self.key(""))
-        info = await self.redis.info("memory", **where)
-        return info.get("used_memory", 0), info.get("maxmemory", 0)
+        return await self.redis.execute_command(*command, **where)
 
 
 @cache

@@ -221,7 +221,7 @@ async def read_open(mirror: Mirror, experiment: int, id_: str) -> Open | None:
     """Its `arm` is 0 where there is feedback but no selection."""
     [key] = decision_keys([experiment], [id_])
     packed = await mirror.store.redis.hget(mirror.store.key("open"), key)
-    return packed and msgspec.msgpack.decode(packed, type=Open)  # type: ignore[no-any-return]
+    return packed and msgspec.msgpack.decode(packed, type=Open)
 
 
 async def closed_before(mirror: Mirror) -> int:

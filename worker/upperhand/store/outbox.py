@@ -63,4 +63,4 @@ async def names_before(store: Store, time: int) -> list[str]:
 async def read_entry(store: Store, name: str) -> Entry | None:
     """None if it has been delivered meanwhile."""
     parts = await store.redis.hmget(store.key("outbox"), fields_of(name))
-    return parts[0] and Entry(name, *(part or b"" for part in parts))  # type: ignore[no-any-return]
+    return parts[0] and Entry(name, *(part or b"" for part in parts))

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 import faust
+from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import StreamT, TransportT
 
@@ -29,7 +30,7 @@ class _Untouched(faust.Schema):  # type: ignore[type-arg]
         return message.value
 
 
-class _Boot(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
+class _Boot(BootStrategy):
     def kafka_producer(self) -> Any:
         return []  # `Publisher` does all the sending, to a table's changelog too
 
@@ -61,7 +62,7 @@ class WholeFetchApp(faust.App):
         self.config, self.tick, self.leading = config, tick, leading
         self._handler, self._per_partition = handler, per_partition
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        defaults = {
+        defaults: dict[str, Any] = {
             "broker_commit_interval": 1.0,
             "broker_request_timeout": 4 * REQUEST_TIMEOUT,
             "broker_session_timeout": SESSION_TIMEOUT,

@@ -233,7 +233,7 @@ class WholeFetchConsumer(Consumer):
         positions = {
             Partition(*partition): state.position
             for partition, state in self._states().items()
-            if state.has_valid_position and partition in self._active_partitions
+            if state.has_valid_position and TP(*partition) in self._active_partitions
         }
         pending = {partition: run.start for partition, run in self._held.items()} | self._handling
         return {key: pending.get(key, position) for key, position in positions.items()}
@@ -245,8 +245,9 @@ class WholeFetchConsumer(Consumer):
 
     async def _recover(self, tp: TP, records: Iterable[Record], generation: int) -> None:
         """A rebalance empties Faust's queue, so a record sent on after one would leave a gap."""
+        queue = self.app.tables.changelog_queue  # type: ignore[attr-defined]
         for record in records:
-            while self.flow_active and not self.app.tables.changelog_queue.empty():  # noqa: ASYNC110
+            while self.flow_active and not queue.empty():  # noqa: ASYNC110
                 await asyncio.sleep(0)
             if generation != self.app.consumer_generation_id:
                 return
@@ -257,9 +258,16 @@ class WholeFetchConsumer(Consumer):
 
     def _to_message(self, tp: TP, record: Record) -> ConsumerMessage:
         return ConsumerMessage(
-            *tp,
-            *(record.offset, record.timestamp / 1000, 0, [], record.key, record.value),
-            *(None, len(record.key or b""), len(record.value or b""), tp),
+            topic=tp.topic,
+            partition=tp.partition,
+            offset=record.offset,
+            timestamp=record.timestamp / 1000,
+            timestamp_type=0,
+            headers=[],
+            key=record.key,
+            value=record.value,
+            checksum=None,
+            tp=tp,
             generation_id=self.app.consumer_generation_id,
         )
 

@@ -119,13 +119,14 @@ class Publisher:
     async def _discard(self, producer: AIOKafkaProducer | None) -> None:
         if producer is None:
             return
-        if self._producer is producer:
-            self._producer = None
         # `stop` would wait for ever to deliver what is pending.
         producer._closed = True
         if sender := producer._sender.sender_task:
             sender.cancel()
-        await producer.client.close()
+        client = producer.client
+        if self._producer is producer:
+            self._producer = None
+        await client.close()
 
 
 def _retrieve(delivery: asyncio.Future[Any]) -> None:
@@ -137,7 +138,11 @@ def _batches(producer: AIOKafkaProducer, parcel: Parcel) -> Iterator[Any]:
     done = 0
     while done < len(parcel.values):
         batch = producer.create_batch()
-        columns = (parcel.keys or repeat(None), parcel.values, parcel.headers or repeat([]))
+        columns: list[Iterable[Any]] = [
+            parcel.keys or repeat(None),
+            parcel.values,
+            parcel.headers or repeat([]),
+        ]
         # The compiled builder, called with no Python step a record. It returns None when full.
         appended = map(
             batch._builder.append,

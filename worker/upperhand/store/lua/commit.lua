@@ -38,8 +38,14 @@ end
 
 local repeats, repeated_records, paused, overloaded = {}, {}, {}, {}
 
-local function answer_repeat(index, packed, experiment)
+local function answer_repeat(index, key, packed, drafted, experiment)
   local record = unpack_one(packed)
+  local _, _, _, now, _, lead = read_head(drafted, 5, 1)
+  -- Feedback waits for the earliest request, whichever was read first.
+  if now - lead < record[OPENED] - record[LEAD] and not call.restoring then
+    local joined = (joining[key] or reopen(key, packed, experiment)).record
+    joined[LEAD] = math.max(joined[LEAD], record[OPENED] - (now - lead))
+  end
   record[EVENTS] = nil
   repeats[#repeats + 1], repeated_records[#repeats + 1] = index - 1, pack(record)
   local arm_state = redis_call('HGET', ARM_STATES, experiment * ARMS + record[ARM])
@@ -58,7 +64,7 @@ local function open_requests()
       old = writes[written[key]]
     end
     if old and select(3, read_head(old, 2, 1)) > 0 then
-      answer_repeat(i, old, floor(slot / ARMS))
+      answer_repeat(i, key, old, sub(blob, first, last), floor(slot / ARMS))
     elseif slot % ARMS == 0 then -- there was no arm to offer
     elseif room <= 0 and not old then
       overloaded[#overloaded + 1] = i - 1
