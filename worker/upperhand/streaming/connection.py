@@ -1,6 +1,7 @@
 """How to reach the brokers."""
 
 import asyncio
+import logging
 import ssl
 from collections.abc import Awaitable, Iterator
 from contextlib import closing, contextmanager
@@ -21,6 +22,9 @@ from upperhand.errors import BadInput, Unreachable
 REQUEST_TIMEOUT = 15.0
 PROBE_TIMEOUT = 5.0
 FAILURES = (KafkaError, OSError, asyncio.TimeoutError)
+
+# In a command that sets up no logging, Python would print each failed attempt beside our one line.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 def client_settings(kafka: Kafka) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka.admin import AIOKafkaAdminClient
@@ -18,7 +18,7 @@ from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
 
 from upperhand.config import Config
 from upperhand.streaming.connection import refusal
-from upperhand.streaming.topics import admin_client
+from upperhand.streaming.topics import admin_client, create_topics, plan_topics
 
 _OPERATION_BITS = {"Read": 3, "Write": 4}
 _TEXT = String("utf-8")
@@ -33,32 +33,48 @@ class TopicFacts:
     """None if the account may not see them."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class KafkaFacts:
     brokers: dict[str, str | None]
     """Each address that the cluster advertises, and why it refuses us, if it does."""
-    topics: dict[str, TopicFacts]
-    hidden_topics: list[str]
+    topics: dict[str, TopicFacts] = field(default_factory=dict)
+    hidden_topics: list[str] = field(default_factory=list)
     """The account may not even learn whether these exist."""
-    denied_groups: list[str]
+    to_create: dict[str, int] = field(default_factory=dict)
+    """Upperhand's own topics that are missing, and their partitions."""
+    not_creatable: dict[str, str] = field(default_factory=dict)
+    denied_groups: list[str] = field(default_factory=list)
 
 
-async def inspect_kafka(config: Config, topics: list[str], groups: list[str]) -> KafkaFacts:
+async def inspect_kafka(config: Config) -> KafkaFacts:
+    """Of a cluster with a broker that refuses us, only `brokers` is filled in."""
     async with admin_client(config) as admin:
-        advertised = [(broker.host, broker.port) for broker in admin._client.cluster.brokers()]
-        causes = await asyncio.gather(*(refusal(config.kafka, *each) for each in advertised))
-        brokers = {f"{h}:{p}": cause for (h, p), cause in zip(advertised, causes, strict=True)}
+        advertised = {
+            f"{b.host}:{b.port}": (b.host, b.port) for b in admin._client.cluster.brokers()
+        }
+        causes = await asyncio.gather(*(refusal(config.kafka, *at) for at in advertised.values()))
+        facts = KafkaFacts(dict(zip(advertised, causes, strict=True)))
         if any(causes):
-            return KafkaFacts(brokers, {}, [], [])
-        answers = (await admin._send_request(_Metadata(topics))).to_object()["topics"]
-        existing = {answer["topic"]: answer for answer in answers if answer["partitions"]}
+            return facts
+
+        names = list(dict.fromkeys([*config.topics, *config.input_topics]))
+        answers = (await admin._send_request(_Metadata(names))).to_object()["topics"]
+        by_name = {answer["topic"]: answer for answer in answers}
+        existing = [name for name in names if by_name[name]["partitions"]]
         settings = await _settings(admin, existing)
-        return KafkaFacts(
-            brokers,
-            {name: _facts(answer, settings.get(name)) for name, answer in existing.items()},
-            [a["topic"] for a in answers if a["error_code"] == TopicAuthorizationFailedError.errno],
-            [group for group in groups if await _is_denied(admin, group)],
-        )
+        facts.topics = {name: _facts(by_name[name], settings.get(name)) for name in existing}
+        hidden = TopicAuthorizationFailedError.errno
+        facts.hidden_topics = [name for name in names if by_name[name]["error_code"] == hidden]
+        if missing := [
+            name for name in config.topics if name not in existing + facts.hidden_topics
+        ]:
+            facts.to_create = await plan_topics(admin, config, missing, existing)
+            facts.not_creatable = await create_topics(
+                admin, config, facts.to_create, validate_only=True
+            )
+        groups = (f"{config.prefix}.{role}" for role in ("selector", "trainer"))
+        facts.denied_groups = [group for group in groups if await _is_denied(admin, group)]
+        return facts
 
 
 def _facts(answer: dict[str, Any], settings: dict[str, str] | None) -> TopicFacts:

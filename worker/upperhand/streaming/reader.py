@@ -1,5 +1,6 @@
 """Looks at topics outside any consumer group: their offsets, and scans of their records."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Self
@@ -30,6 +31,8 @@ class Reader:
     async def __aenter__(self) -> Self:
         try:
             await bootstrap(self._kafka, self._consumer.start())
+            # `stop` raises CancelledError if the consumer's tasks have not had a turn yet.
+            await asyncio.sleep(0)
         except BaseException:
             await self._consumer.stop()
             raise

@@ -1,7 +1,7 @@
 """The topics that Upperhand owns, and their creation."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager
 
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
@@ -54,24 +54,46 @@ async def add_partitions(config: Config, topic: str, count: int) -> None:
         await admin.create_partitions({topic: NewPartitions(count)})
 
 
-async def _create(
-    admin: AIOKafkaAdminClient, config: Config, missing: list[str], existing: set[str]
-) -> None:
-    topics, settings = config.topics, topic_settings(config)
+async def plan_topics(
+    admin: AIOKafkaAdminClient, config: Config, missing: list[str], existing: Container[str]
+) -> dict[str, int]:
+    """The number of partitions for each missing topic."""
+    topics = config.topics
     counts = dict.fromkeys(topics, config.kafka.partitions)
     counts |= {topics.control: 1, topics.models: 1, topics.rejected: 1}
     if topics.outcomes in existing:
         # Faust pairs each partition of a table's changelog with one of its source.
         [outcomes] = await admin.describe_topics([topics.outcomes])
         counts[topics.log] = len(outcomes["partitions"])
+    return {topic: counts[topic] for topic in missing}
 
-    wanted = [NewTopic(topic, counts[topic], 1, topic_configs=settings[topic]) for topic in missing]
+
+async def create_topics(
+    admin: AIOKafkaAdminClient, config: Config, plan: dict[str, int], validate_only: bool = False
+) -> dict[str, str]:
+    """Returns the cause for each topic that the brokers refuse."""
+    settings = topic_settings(config)
+    wanted = [
+        NewTopic(name, count, 1, topic_configs=settings[name]) for name, count in plan.items()
+    ]
     for topic in wanted:
         topic.replication_factor = BROKERS_DEFAULT  # which the constructor refuses
-    for name, code, *detail in (await admin.create_topics(wanted)).topic_errors:
-        if code and for_code(code) is not TopicAlreadyExistsError:
-            cause = (detail and detail[0]) or for_code(code).__name__
-            raise Unreachable(f"cannot create the topic {name}: {cause}; create it beforehand")
+    answer = await admin.create_topics(wanted, validate_only=validate_only)
+    return {
+        name: ((detail and detail[0]) or for_code(code).__name__).rstrip(".")
+        for name, code, *detail in answer.topic_errors
+        if code and for_code(code) is not TopicAlreadyExistsError
+    }
+
+
+async def _create(
+    admin: AIOKafkaAdminClient, config: Config, missing: list[str], existing: set[str]
+) -> None:
+    plan = await plan_topics(admin, config, missing, existing)
+    for name, cause in (await create_topics(admin, config, plan)).items():
+        raise Unreachable(
+            f"cannot create the topic {name}: {cause}; `upperhand doctor` says how to create it"
+        )
 
     async with asyncio.timeout(REQUEST_TIMEOUT):
         while not set(missing) <= set(await admin.list_topics()):  # noqa: ASYNC110
