@@ -32,6 +32,7 @@ PROGRAMS = {
     "prometheus": ("prometheus", "bin/prometheus"),
     "kcat": ("kafkacat", "bin/kcat"),
     "curl": ("curl", "bin/curl"),
+    "wrk": ("wrk", "bin/wrk"),
     "docker-compose": ("docker-compose", "bin/docker-compose"),
 }
 
