@@ -36,6 +36,7 @@ install: $(UV)
 	$(UV) sync --frozen --inexact
 
 generate: $(UV)
+	$(RUN) python schemas/generate.py
 	$(RUN) python deploy/grafana/generate.py
 	$(RUN) python deploy/prometheus/generate.py
 

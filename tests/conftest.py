@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import Service
+from tests.support.rig import rigged
 from upperhand import local
 
 
@@ -54,3 +55,16 @@ def make_service(kafka, redis_server, tmp_path):
         yield lambda experiments, **settings: services.enter_context(
             Service(tmp_path, kafka.address, redis_server.url, experiments, **settings)
         )
+
+
+@pytest.fixture
+async def make_rig(redis_server):
+    """Arms a and b, clicks and a window of 10 s, unless the call says otherwise."""
+    async with contextlib.AsyncExitStack() as rigs:
+
+        async def make(settings=None, **experiment):
+            usual = {"arms": ["a", "b"], "count_on": "impression", "window": "10s"}
+            rig = rigged(redis_server.url, usual | experiment, **settings or {})
+            return await rigs.enter_async_context(rig)
+
+        yield make

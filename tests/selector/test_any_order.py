@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.selector.rig import NOW, rigged
+from tests.support.rig import NOW, rigged
 from upperhand.messages import to_time
 
 WINDOW = 10_000

@@ -1,0 +1,132 @@
+"""Writes the JSON Schemas, the OpenAPI file and the tables of docs/configuration.md."""
+
+import json
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+from pydantic import BaseModel, SecretStr
+
+from upperhand import config, limits, messages
+
+ROOT = Path(__file__).parents[1]
+KINDS = ["Request", "Selection", "Impression", "Reward", "Outcome", "Rejected"]
+SECTIONS = {
+    "top": config.Config,
+    "experiments": config.Experiment,
+    "inputs": config.Input,
+    "kafka": config.Kafka,
+    "redis": config.Redis,
+    "http": config.Http,
+    "log": config.Log,
+}
+
+
+def components(names):
+    return msgspec.json.schema_components([getattr(messages, name) for name in names])[1]
+
+
+def content(description, schema):
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+
+def one_or_many(name):
+    one = {"$ref": f"#/components/schemas/{name}"}
+    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": limits.HTTP_BATCH}]}
+
+
+def just(field, kind):
+    return {"type": "object", "properties": {field: {"type": kind}}, "required": [field]}
+
+
+def post(name, summary, takes, answers):
+    refusals = {
+        "400": "A message cannot be used. Nothing of the call was.",
+        "401": "`http.token` is set, and the call does not have it.",
+        "403": "The call came from a web page, and `http.token` is not set.",
+        "413": "The body or the batch is too large.",
+    }
+    errors = {status: content(text, just("error", "string")) for status, text in refusals.items()}
+    return {
+        "post": {
+            "operationId": name,
+            "summary": summary,
+            "security": [{"token": []}, {}],
+            "requestBody": content("One, or a list.", one_or_many(takes)) | {"required": True},
+            "responses": dict(sorted((answers | errors).items())),
+        }
+    }
+
+
+def get(name, summary, **answers):
+    text = {"text/plain": {"schema": {"type": "string"}}}
+    responses = {
+        {"good": "200", "bad": "503"}[kind]: {"description": description, "content": text}
+        for kind, description in answers.items()
+    }
+    return {"get": {"operationId": name, "summary": summary, "responses": responses}}
+
+
+def openapi():
+    selected = {"200": content("In the requests' order.", one_or_many("Selection"))}
+    sent = {
+        "202": content("Kafka has it.", just("accepted", "integer")),
+        "503": content("Kafka did not confirm. Send it again.", just("error", "string")),
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Upperhand", "version": version("upperhand")},
+        "servers": [{"url": f"http://{config.Http().bind}"}],
+        "paths": {
+            "/v1/select": post("select", "Choose an arm", "Request", selected),
+            "/v1/impressions": post("impressions", "Report what was shown", "Impression", sent),
+            "/v1/rewards": post("rewards", "Report what was earned", "Reward", sent),
+            "/metrics": get("metrics", "Prometheus metrics", good="In the text format."),
+            "/healthz": get("healthz", "Liveness", good="Alive.", bad="A loop has stalled."),
+            "/readyz": get("readyz", "Readiness", good="Ready.", bad="What it waits for."),
+        },
+        "components": {
+            "schemas": components(KINDS[:4]),
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def default_of(field):
+    if field.is_required():
+        return "required"
+    value = field.default
+    value = value.get_secret_value() if isinstance(value, SecretStr) else value
+    return "" if value in (None, [], {}) else f"`{json.dumps(value, default=str)}`"
+
+
+def table_of(section: type[BaseModel]):
+    rows = [
+        f"| `{key}` | {default_of(field)} | {field.description} |"
+        for key, field in section.model_fields.items()
+        if field.description
+    ]
+    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
+
+
+def files():
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    documents = {f"{name.lower()}.json": dialect | components([name])[name] for name in KINDS}
+    documents["openapi.json"] = openapi()
+    texts = {
+        ROOT / "schemas" / name: json.dumps(d, indent=2) + "\n" for name, d in documents.items()
+    }
+    page = ROOT / "docs/configuration.md"
+    texts[page] = re.sub(
+        r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",
+        lambda match: f"{match[1]}{table_of(SECTIONS[match[2]])}\n{match[3]}",
+        page.read_text(),
+        flags=re.DOTALL,
+    )
+    return texts
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text)
