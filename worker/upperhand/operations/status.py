@@ -45,7 +45,7 @@ def _arms(roster: Roster, experiment: Experiment) -> dict[str, dict[str, Any]]:
     if not roster.arms:
         return {}
     statistics = roster.statistics(experiment)
-    summary = summarise(rules_of(experiment), statistics, np.random.default_rng(0))
+    summary = summarise(rules_of(experiment), statistics)
     states = np.where(statistics.in_play, "in_play", "removed")
     states[[arm - 1 for arm, state in roster.states.items() if ArmState.PAUSED in state]] = "paused"
     totals = statistics.totals

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import get_args
 
-import numpy as np
 
 from upperhand import metrics
 from upperhand.clock import milliseconds
@@ -79,7 +78,7 @@ class Gauges:
 
 
 def _arm_samples(live: Live, arms: list[str], statistics: Statistics) -> Iterator[Sample]:
-    summary = summarise(live.rules, statistics, np.random.default_rng(0))
+    summary = summarise(live.rules, statistics)
     columns = {metric: statistics.totals[:, counter] for metric, counter in _COUNTERS.items()}
     if len(statistics.totals) > len(arms):
         for metric, column in columns.items():

@@ -15,7 +15,7 @@ from upperhand.config import Config
 from upperhand.streaming.connection import REQUEST_TIMEOUT, reaching
 from upperhand.streaming.consumer import SESSION_TIMEOUT, Delivery, WholeFetchConsumer
 from upperhand.streaming.fetch import Fetch
-from upperhand.streaming.runs import Partition, Run
+from upperhand.streaming.runs import Partition
 
 Handler = Callable[[Fetch], Awaitable[None]]
 STOP_WITHIN = 3.5
@@ -38,9 +38,8 @@ class _Boot(BootStrategy):
 class WholeFetchApp(faust.App):
     """Offsets are committed only after `handler` has returned. If it raises, `run` does.
 
-    With `per_partition`, each partition's run is an event of its own, as a table needs. Every
-    `tick` seconds each partition in hand has a run, if only an empty one. `leading` names the
-    topics that the others should not overtake in a backlog. `settings` go to Faust.
+    Every `tick` seconds each partition in hand has a run, if only an empty one. `leading` names
+    the topics that the others should not overtake in a backlog. `settings` go to Faust.
     """
 
     BootStrategy = _Boot
@@ -54,13 +53,12 @@ class WholeFetchApp(faust.App):
         topics: Sequence[str],
         handler: Handler,
         *,
-        per_partition: bool = False,
         tick: float | None = None,
         leading: Collection[str] = (),
         **settings: Any,
     ) -> None:
         self.config, self.tick, self.leading = config, tick, leading
-        self._handler, self._per_partition = handler, per_partition
+        self._handler = handler
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         defaults: dict[str, Any] = {
             "broker_commit_interval": 1.0,
@@ -88,11 +86,6 @@ class WholeFetchApp(faust.App):
 
     def lag(self) -> dict[Partition, int]:
         return self.consumer.lag() if self.consumer.assignment() else {}
-
-    def events_of(self, runs: dict[Partition, Run]) -> list[dict[Partition, Run]]:
-        if self._per_partition:
-            return [{partition: run} for partition, run in runs.items()]
-        return [runs] if runs else []
 
     async def _agent(self, stream: StreamT[Delivery]) -> None:
         async for delivery in stream:

@@ -109,8 +109,8 @@ class WholeFetchConsumer(Consumer):
             self._handling = {partition: run.start for partition, run in runs.items()}
             for partition in [p for p in runs if p.topic in self.app.tables.changelog_topics]:
                 await self._recover(TP(*partition), runs.pop(partition).records, generation)
-            for part in self.app.events_of(runs):
-                await self._deliver(part)
+            if runs:
+                await self._deliver(runs)
             self._handling = {}
 
     async def _next_runs(self) -> dict[Partition, Run]:

@@ -17,6 +17,7 @@ from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.table import CacheLost, Table, own_folder
 from upperhand.streaming.topics import add_partitions, ensure_topics
+from upperhand.tasks import run_together
 from upperhand.trainer import gauges
 from upperhand.trainer.intake import Intake
 from upperhand.trainer.shelf import Shelf
@@ -31,6 +32,7 @@ async def serve(config: Config) -> None:
     gauges.start(config)
     async with serving(config.http.trainer_bind, metrics.TRAINER), Store(config) as store:
         await ensure_topics(config)
+        log.info("keeping the log; HTTP on %s", config.http.trainer_bind)
         lost_at = -60.0
         while True:
             with own_folder(config.data_dir / config.prefix) as folder:
@@ -63,15 +65,10 @@ async def _run(config: Config, store: Store, folder: Path) -> None:
         )
         intake.table = Table(app, config.topics.log, publisher, reader)
         timer = Timer(config, intake, Shelf(config, store, reader))
-        work = (app.run(), timer.run(), timer.follow(), _watch_topics(config, reader, intake))
-        tasks = list(map(asyncio.create_task, work))
+        watch = _watch_topics(config, reader, intake)
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
+            await run_together(app.run(), timer.run(), timer.follow(), watch)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
             intake.table.close()
 
 
