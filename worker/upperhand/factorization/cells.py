@@ -25,6 +25,7 @@ _MOST_USERS_IN_A_BLOCK = 65_536
 _FEWEST_CELLS_WORTH_A_THREAD = 200_000
 _MOST_THREADS = 16
 _ENOUGH_CELLS, _ENOUGH_CELLS_AN_ARM, _ENOUGH_USERS = 300_000, 60, 1000
+_REWARDS_A_CELL, _MOST_RARITY, _LONGEST_STRIDE = 0.2, 25, 32
 
 
 def kernel(function: _Function) -> _Function:
@@ -82,7 +83,11 @@ class Cells:
     def stride(self) -> int:
         """One user in this many is enough to get a first picture of the arms."""
         enough = max(_ENOUGH_CELLS, _ENOUGH_CELLS_AN_ARM * int(np.count_nonzero(self.arm_pulls)))
-        return max(min(len(self.cells) // enough, len(self.users) // _ENOUGH_USERS), 1)
+        # Where rewards are rare, it is they that must be enough.
+        rewards = float(self.arm_reward_sums.sum())
+        rarity = min(max(_REWARDS_A_CELL * len(self.cells) / max(rewards, 1), 1), _MOST_RARITY)
+        strides = len(self.cells) / (enough * rarity), len(self.users) / _ENOUGH_USERS
+        return max(int(min(*strides, _LONGEST_STRIDE)), 1)
 
     def sweep(self, users: Array, work: Callable[[Array], _Result]) -> Iterator[_Result]:
         """Runs `work` on blocks of `users`. The blocks do not depend on the number of cores."""

@@ -34,7 +34,7 @@ def least_squares(cells: Cells, rank: int, anchor: float, rng: np.random.Generat
             cells, cells.users, users, arms, _TIGHT, precision, lambda b: np.zeros_like(users[b])
         )
         precision = (penalty + pull * posterior.outer_products(totals[0], rank)) / _TIGHT
-        posterior.update_arms(evidence, precision, np.zeros((len(arms), rank), np.float32), arms)
+        posterior.solve(evidence, precision, np.zeros((len(arms), rank), np.float32), arms)
     # With no levels of its own, it would give a stranger the lowest reward.
     users[cells.user_pulls == 0] = users[cells.users].mean(0)
     arms[cells.arm_pulls == 0] = arms[cells.arm_pulls > 0].mean(0)

@@ -13,6 +13,8 @@ import numpy as np
 from upperhand.factorization.cells import Array, Cells, kernel
 
 _VECTOR_LANES = 8
+_SOLVED_AT_ONCE = 64
+_USERS_IN_CACHE = 1024
 
 
 def to_moments(means: Array, covariance: Array) -> Array:
@@ -61,13 +63,29 @@ def sweep_users(
     prior's precision times its mean, for a block of users. The totals are three rows of sums: of
     the users' moments, of their moments times their evidence, and of the rates and squared rates.
     """
-    counts = multiplicities(len(precision))
+    size, width = len(precision), arms.shape[1]
+    poisson = users.shape[1] > size
 
     def update(block: Array) -> tuple[Array, Array]:
-        evidence, totals = np.zeros_like(arms), np.zeros((3, arms.shape[1]))
-        given = block, cells.starts, cells.cells, arms, noise, precision, shifts(block), counts
-        _update_users(*given, users, evidence, totals)
-        return evidence, totals
+        arm_evidence, totals = np.zeros_like(arms), np.zeros((3, width))
+        for start in range(0, len(block), _USERS_IN_CACHE):
+            some = block[start : start + _USERS_IN_CACHE]
+            walk = some, cells.starts, cells.cells
+            observed = np.empty(((cells.starts[some + 1] - cells.starts[some]).sum(), 2), "f")
+            if poisson:
+                _linearize(*walk, users, arms, multiplicities(size), size, observed, totals[2])
+            else:
+                _copy(*walk, observed)
+            observed *= np.float32(1 / noise)
+            evidence, moments = np.zeros((2, len(some), width), np.float32)
+            _gather(*walk, observed, size, arms, evidence)
+            solve(evidence, precision, shifts(some), moments)
+            # Telling the arms at once lets one pass over the log serve both sides.
+            _scatter(*walk, observed, size, moments, arm_evidence)
+            users[some] = moments[:, : users.shape[1]]
+            totals[0] += moments.sum(0)
+            totals[1] += np.einsum("ij,ij->j", moments, evidence)
+        return arm_evidence, totals
 
     blocks = cells.sweep(which, update)
     evidence, totals = next(blocks)
@@ -77,116 +95,137 @@ def sweep_users(
     return evidence, totals
 
 
+def solve(evidence: Array, precision: Array, shifts: Array, moments: Array) -> None:
+    """Writes the posterior that each row of evidence and the prior give."""
+    _solve(evidence, precision, shifts, _places(len(precision)), moments)
+
+
 @kernel
-def _solve(evidence: Array, precision: Array, shift: Array, work: Array, moments: Array) -> None:
-    """Prior and evidence give the posterior: Gauss-Jordan elimination, in place."""
-    size = len(shift)
-    at = size
-    for i in range(size):
-        for j in range(i, size):
-            work[i, j] = work[j, i] = precision[i, j] + evidence[at]
-            at += 1
-    pivot_row = work[size]
-    for pivot in range(size):
-        scale = 1.0 / work[pivot, pivot]
-        work[pivot, pivot] = 1.0
-        for j in range(size):
-            pivot_row[j] = work[pivot, j] * scale
+def _solve(evidence: Array, precision: Array, shifts: Array, places: Array, moments: Array) -> None:
+    """Inverts by Goodnight's sweep operator, on many small matrices side by side to vectorize."""
+    size = len(precision)
+    work = np.empty((places[-1, -1] + 1, _SOLVED_AT_ONCE))
+    column, scaled = np.empty((size, _SOLVED_AT_ONCE)), np.empty((size, _SOLVED_AT_ONCE))
+    for start in range(0, len(evidence), _SOLVED_AT_ONCE):
+        lanes = min(_SOLVED_AT_ONCE, len(evidence) - start)
+        rows, solved = evidence[start:], moments[start:]
         for i in range(size):
-            factor = work[i, pivot]
-            work[i, pivot] = 0.0
+            for j in range(i, size):
+                at = places[i, j]
+                for lane in range(lanes):
+                    work[at, lane] = precision[i, j] + rows[lane, at]
+        for pivot in range(size):
+            diagonal = places[pivot, pivot]
+            for i in range(size):
+                at = places[i, pivot]
+                for lane in range(lanes):
+                    column[i, lane] = -1.0 if i == pivot else work[at, lane]
+                    scaled[i, lane] = column[i, lane] / work[diagonal, lane]
+            for i in range(size):
+                for j in range(i, size):
+                    at, kept = places[i, j], (i != pivot) * (j != pivot) * 1.0
+                    for lane in range(lanes):
+                        work[at, lane] = kept * work[at, lane] - column[i, lane] * scaled[j, lane]
+        # `work` now holds the covariance, negated.
+        for i in range(size):
+            for lane in range(lanes):
+                column[i, lane] = np.float64(rows[lane, i]) + shifts[start + lane, i]
+                scaled[i, lane] = 0.0
+        for i in range(size):
             for j in range(size):
-                work[i, j] -= factor * pivot_row[j]
-        for j in range(size):
-            work[pivot, j] = pivot_row[j]
-    for i in range(size):
-        mean = 0.0
-        for j in range(size):
-            mean += work[i, j] * (np.float64(evidence[j]) + shift[j])
-        moments[i] = mean
-    at = size
-    for i in range(size):
-        for j in range(i, size):
-            moments[at] = work[i, j] + moments[i] * moments[j]
-            at += 1
+                at = places[i, j]
+                for lane in range(lanes):
+                    scaled[i, lane] -= work[at, lane] * column[j, lane]
+        for i in range(size):
+            for lane in range(lanes):
+                solved[lane, i] = scaled[i, lane]
+            for j in range(i, size):
+                at = places[i, j]
+                for lane in range(lanes):
+                    solved[lane, at] = scaled[i, lane] * scaled[j, lane] - work[at, lane]
 
 
 @kernel
-def update_arms(evidence: Array, precision: Array, shifts: Array, moments: Array) -> None:
-    work = np.empty((len(precision) + 1, len(precision)))
-    for arm in range(len(evidence)):
-        _solve(evidence[arm], precision, shifts[arm], work, moments[arm])
+def _copy(some: Array, starts: Array, cells: Array, observed: Array) -> None:
+    """An observation is a weight, and a value times that weight."""
+    at = 0
+    for user in some:
+        for cell in cells[starts[user] : starts[user + 1]]:
+            observed[at, 0], observed[at, 1] = cell.pulls, cell.reward_sum
+            at += 1
 
 
 @kernel
 def _linearize(
-    cells: Array, means: Array, squares: Array, arms: Array, observed: Array, rates: Array
+    some: Array,
+    starts: Array,
+    cells: Array,
+    users: Array,
+    arms: Array,
+    multiplicities: Array,
+    size: int,
+    observed: Array,
+    rates: Array,
 ) -> None:
     """Replaces each Poisson count by the Gaussian observation that fits it near the posterior."""
     zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
-    total = total_of_squares = zero
-    for index in range(len(cells)):
-        cell = cells[index]
-        mean = square = zero
-        for k in range(len(means)):
-            mean += means[k] * arms[cell.arm, k]
+    squares = np.empty_like(multiplicities)
+    at, total, total_of_squares = 0, 0.0, 0.0
+    for user in some:
         for k in range(len(squares)):
-            square += squares[k] * arms[cell.arm, k]
-        half_variance = min(half * (square - mean * mean), np.float32(2))
-        log_rate = min(mean + half_variance, zero)
-        expected = cell.pulls * np.exp(log_rate)
-        total += expected
-        total_of_squares += expected * np.exp(min(log_rate + half_variance + half_variance, zero))
-        # A full Newton step overshoots when a cell holds far more than was expected.
-        weight = max(expected, half * (cell.reward_sum - one))
-        observed[index, 0] = weight
-        observed[index, 1] = weight * (log_rate - half_variance) + cell.reward_sum - expected
+            squares[k] = multiplicities[k] * users[user, k]
+        for cell in cells[starts[user] : starts[user + 1]]:
+            arm, mean, square = np.uint32(cell.arm), zero, zero
+            for k in range(size):
+                mean += users[user, k] * arms[arm, k]
+            for k in range(len(squares)):
+                square += squares[k] * arms[arm, k]
+            half_variance = min(half * (square - mean * mean), np.float32(2))
+            log_rate = min(mean + half_variance, zero)
+            expected = cell.pulls * np.exp(log_rate)
+            total += expected
+            total_of_squares += expected * np.exp(min(log_rate + half_variance / half, zero))
+            # A full Newton step overshoots when a cell holds far more than was expected.
+            weight = max(expected, half * (cell.reward_sum - one))
+            observed[at, 0] = weight
+            observed[at, 1] = weight * (log_rate - half_variance) + cell.reward_sum - expected
+            at += 1
     rates[0] += total
     rates[1] += total_of_squares
 
 
 @kernel
-def _update_users(
-    block: Array,
-    starts: Array,
-    all_cells: Array,
-    arms: Array,
-    noise: float,
-    precision: Array,
-    shifts: Array,
-    multiplicities: Array,
-    users: Array,
-    arm_evidence: Array,
-    totals: Array,
+def _gather(
+    some: Array, starts: Array, cells: Array, observed: Array, size: int, arms: Array, out: Array
 ) -> None:
-    """Solves each user and at once tells the arms that it met, so one pass serves both sides."""
-    size, width = len(precision), arms.shape[1]
-    work = np.empty((size + 1, size))
-    observed = np.empty((len(arms), 2), np.float32)  # a weight, and the value times that weight
-    evidence, moments = np.zeros(width, np.float32), np.zeros(width, np.float32)
-    trust = np.float32(1 / noise)
-    for place, user in enumerate(block):
-        cells = all_cells[starts[user] : starts[user + 1]]
-        if users.shape[1] > size:
-            for k in range(width):
-                moments[k] = multiplicities[k] * users[user, k]
-            _linearize(cells, users[user, :size], moments, arms, observed, totals[2])
-        else:
-            for index in range(len(cells)):
-                observed[index, 0], observed[index, 1] = cells[index].pulls, cells[index].reward_sum
-        for k in range(width):
-            evidence[k] = 0
-        for index in range(len(cells)):
-            arm, weight, value = cells[index].arm, observed[index, 0], observed[index, 1]
-            for k in range(width):
-                evidence[k] += (value if k < size else weight) * trust * arms[arm, k]
-        _solve(evidence, precision, shifts[place], work, moments)
-        for index in range(len(cells)):
-            arm, weight, value = cells[index].arm, observed[index, 0], observed[index, 1]
-            for k in range(width):
-                arm_evidence[arm, k] += (value if k < size else weight) * trust * moments[k]
-        for k in range(users.shape[1]):
-            users[user, k] = moments[k]
-        for k in range(width):
-            totals[0, k] += moments[k]
-            totals[1, k] += moments[k] * evidence[k]
+    is_mean = _ones_then_zeros(size, arms.shape[1])
+    at = 0
+    for place, user in enumerate(some):
+        for cell in cells[starts[user] : starts[user + 1]]:
+            arm, weight, value = np.uint32(cell.arm), observed[at, 0], observed[at, 1]
+            for k in range(len(is_mean)):
+                out[place, k] += (weight + is_mean[k] * (value - weight)) * arms[arm, k]
+            at += 1
+
+
+@kernel
+def _scatter(
+    some: Array, starts: Array, cells: Array, observed: Array, size: int, users: Array, out: Array
+) -> None:
+    is_mean = _ones_then_zeros(size, users.shape[1])
+    at = 0
+    for place, user in enumerate(some):
+        for cell in cells[starts[user] : starts[user + 1]]:
+            arm, weight, value = np.uint32(cell.arm), observed[at, 0], observed[at, 1]
+            for k in range(len(is_mean)):
+                out[arm, k] += (weight + is_mean[k] * (value - weight)) * users[place, k]
+            at += 1
+
+
+@kernel
+def _ones_then_zeros(ones: int, width: int) -> Array:
+    """Lets one vectorized loop treat means and products differently."""
+    mask = np.empty(width, np.float32)
+    for k in range(width):
+        mask[k] = k < ones
+    return mask

@@ -97,7 +97,7 @@ class Factorization:
             cells, users, self._users, self._arms, noise, prior.precision(), prior.shifts
         )
         prior = self._arm_prior
-        posterior.update_arms(evidence, prior.precision(), prior.shifts(slice(None)), self._arms)
+        posterior.solve(evidence, prior.precision(), prior.shifts(slice(None)), self._arms)
         self._sweeps += 1
         if bold:
             return
