@@ -1,19 +1,20 @@
 import argparse
-import json
 import sys
-import time
-import traceback
-from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import service
-from benchmarks.service import throughput
-from benchmarks.service.figures import Figure, print_table
+from benchmarks.service import commands, footprint, growth, latency, routes, throughput
+from benchmarks.service.figures import report, run
 from benchmarks.service.rig import Rig, broker
 
 SECTIONS = {
     "backlog": throughput.BACKLOG,
     "variants": throughput.OTHER_INPUTS,
+    "latency": latency.PARTS,
+    "footprint": footprint.PARTS,
+    "http": routes.PARTS,
+    "growth": growth.PARTS,
+    "commands": commands.PARTS,
 }
 ONLY_WHEN_NAMED = {"growth", "commands"}
 
@@ -41,19 +42,6 @@ def parse():
     return parser.parse_args()
 
 
-def run(name, part, rig):
-    """A part that fails is a row of the table, and the others still run."""
-    started = time.monotonic()
-    try:
-        for figure in part(rig):
-            print(*filter(None, figure.cells()), sep=" | ", file=sys.stderr)
-            yield figure
-    except Exception as error:
-        traceback.print_exc()
-        yield Figure(name, None, note=repr(error)[:200])
-    print(f"({name} took {time.monotonic() - started:.0f} s)", file=sys.stderr)
-
-
 def main():
     options, sections = parse(), {}
     wanted = set(options.only or SECTIONS.keys() - ONLY_WHEN_NAMED)
@@ -63,15 +51,7 @@ def main():
             for name, part in parts.items():
                 if wanted & {section, name}:
                     sections.setdefault(section, []).extend(run(name, part, rig))
-    print_table(sections)
-    rows = [
-        {"section": section, **asdict(figure), "met": figure.met}
-        for section, figures in sections.items()
-        for figure in figures
-    ]
-    if options.json:
-        options.json.write_text(json.dumps({"scale": options.scale, "figures": rows}, indent=1))
-    sys.exit(any(row["value"] is None for row in rows))
+    sys.exit(report(sections, options.json, options.scale))
 
 
 if __name__ == "__main__":

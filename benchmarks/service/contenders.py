@@ -22,10 +22,10 @@ class Peer(local.Server):
 
     ready_line = "peer is ready"
 
-    def __init__(self, name, service=None, own_environment=False):
+    def __init__(self, name, service=None, own_environment=False, **settings):
         super().__init__()
         self.name, self._own_environment = name, own_environment
-        self._settings = {"port": self.port}
+        self._settings = {"port": self.port, **settings}
         if service:
             self._settings |= service.settings | {"broker": service.broker}
 
@@ -38,10 +38,10 @@ class Peer(local.Server):
         return [python, script, json.dumps(self._settings)]
 
 
-def peer(name, own_environment=False):
+def peer(name, **options):
     @contextmanager
     def start(service):
-        with Peer(name, service, own_environment) as process:
+        with Peer(name, service, **options) as process:
             try:
                 yield [process.pid]
             except Exception:

@@ -1,6 +1,10 @@
 """What a benchmark reports, and the table of it."""
 
-from dataclasses import dataclass
+import json
+import sys
+import time
+import traceback
+from dataclasses import asdict, dataclass
 
 from rich import box
 from rich.console import Console
@@ -50,7 +54,34 @@ def _number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def print_table(sections):
+def run(name, part, rig):
+    """A part that fails is a row of the table, and the others still run."""
+    started = time.monotonic()
+    try:
+        for figure in part(rig):
+            print(*filter(None, figure.cells()), sep=" | ", file=sys.stderr)
+            yield figure
+    except Exception as error:
+        traceback.print_exc()
+        yield Figure(name, None, note=repr(error)[:200])
+    print(f"({name} took {time.monotonic() - started:.0f} s)", file=sys.stderr)
+
+
+def report(sections, file, scale):
+    """Prints the table. Returns the exit status: 1 if something could not be measured."""
+    _print_table(sections)
+    rows = [
+        {"section": section, **asdict(figure), "met": figure.met}
+        for section, figures in sections.items()
+        for figure in figures
+    ]
+    if file:
+        text = json.dumps({"scale": scale, "figures": rows}, indent=1, default=lambda n: n.item())
+        file.write_text(text)
+    return int(any(row["value"] is None for row in rows))
+
+
+def _print_table(sections):
     table = Table("Measure", "Result", "Target", "", "Notes", box=box.MARKDOWN)
     for name, figures in sections.items():
         table.add_row(Text(name.upper(), "bold"))

@@ -39,7 +39,9 @@ class Rig:
             service = MeasuredService(folder, self.broker, redis, experiments, **settings)
             stack.callback(service.delete_topics)
             service.create_topics()
-            yield stack.enter_context(service)
+            stack.enter_context(service)
+            with service.stack:
+                yield service
 
 
 @contextmanager
@@ -54,7 +56,7 @@ def broker():
 class MeasuredService(Service):
     def __init__(self, folder, broker, redis, experiments, **settings):
         super().__init__(folder, broker, redis.url, experiments, **settings)
-        self.redis = redis
+        self.redis, self.stack = redis, ExitStack()
         self.partitions = self.settings["kafka"]["partitions"]
         self._admin = AdminClient({"bootstrap.servers": broker, "log_level": 0})
 
@@ -100,10 +102,11 @@ class MeasuredService(Service):
         return [TopicPartition(self.topic(topic), n, *offset) for n in range(self.partitions)]
 
 
-def cpu_seconds(*pids):
+def cpu_seconds(*pids, children=True):
     """Of these processes and their living children."""
-    parents = [psutil.Process(pid) for pid in pids]
-    family = parents + [child for parent in parents for child in parent.children(recursive=True)]
+    family = [psutil.Process(pid) for pid in pids]
+    if children:
+        family += [child for parent in family for child in parent.children(recursive=True)]
     return sum(sum(process.cpu_times()[:2]) for process in family)
 
 

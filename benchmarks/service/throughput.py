@@ -52,7 +52,7 @@ def faust(rig):
 def quix(rig):
     start = peer("quix", own_environment=True)
     cost = drain(rig, Shape(), rig.count(DECISIONS / 5), start, nudge=_advance_event_time)
-    yield from _beside(rig, "Quix Streams", cost, 3)
+    yield from _beside(rig, "Quix Streams, one tumbling window", cost, 3)
 
 
 def _advance_event_time(service):

@@ -14,6 +14,7 @@ from job import (
     REQUESTS,
     REWARDS,
     SELECTIONS,
+    SETTINGS,
     Event,
     Selection,
     say_ready,
@@ -35,7 +36,7 @@ def main():
         {
             "bootstrap.servers": BROKER,
             "acks": "all",
-            "linger.ms": 5,
+            "linger.ms": SETTINGS.get("linger", 5),
             "queue.buffering.max.messages": 0,
             "delivery.report.only.error": True,
         }
