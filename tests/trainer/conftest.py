@@ -7,24 +7,14 @@ from upperhand.streaming.topics import ensure_topics
 
 
 @pytest.fixture
-def make_rig(tmp_path, kafka, redis_server, prefix):
-    async def make(experiments=None, top="", broker=kafka):
-        experiments = experiments or {"films": RATINGS}
-        rig = Rig(tmp_path, broker.address, redis_server.url, prefix, experiments, top)
-        await ensure_topics(rig.config)
-        return rig
+def rig_for(tmp_path, kafka, redis_server):
+    """By default for one experiment, `films`. Its trainers stop when the test ends."""
+    with contextlib.ExitStack() as rigs:
 
-    return make
+        async def make(experiments=None, broker=kafka, **settings):
+            experiments = experiments or {"films": RATINGS}
+            rig = Rig(tmp_path, broker.address, redis_server.url, experiments, **settings)
+            await ensure_topics(rig.config)
+            return rigs.enter_context(rig)
 
-
-@pytest.fixture
-def start():
-    """Starts a server for the length of the test. Its log is shown if the test fails."""
-    with contextlib.ExitStack() as stack:
-
-        def start(server):
-            stack.enter_context(server)
-            stack.callback(lambda: print(server.log()[-6000:]))
-            return server
-
-        yield start
+        yield make

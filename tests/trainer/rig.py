@@ -1,20 +1,14 @@
-"""Real trainer processes, and the outcomes and commands that drive them."""
+"""What the trainer's tests share."""
 
 import asyncio
 import inspect
 import json
-import os
-import subprocess
-import sys
 import time
-import urllib.request
 
 import msgspec
 import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
 
-from upperhand import local
-from upperhand.config import load_config
+from tests.support.service import Service
 from upperhand.log.segments import POSITION_KEY, position_of, segment_of
 from upperhand.messages import Outcome, to_time
 from upperhand.store.connection import Store
@@ -22,66 +16,16 @@ from upperhand.store.models import Models
 from upperhand.streaming.publisher import Parcel, Publisher
 from upperhand.streaming.reader import Reader
 
-RATINGS = 'count_on = "impression"\nreward_type = "rating"\nmin = 1\nmax = 5\n'
+RATINGS = {"count_on": "impression", "reward_type": "rating", "min": 1, "max": 5}
 
 
-class Trainer(local.Server):
-    name = "Trainer"
+class Rig(Service):
+    """A service that can also be fed outcomes, and shows what the trainer has stored."""
 
-    def __init__(self, config_file):
-        super().__init__()
-        self._config_file = config_file
+    def report(self, *words):
+        return json.loads(self.command(*words, "--json").stdout)
 
-    def command(self):
-        run = ["-m", "upperhand", "run", "--role", "trainer", "--config", self._config_file]
-        return ["env", f"UPPERHAND_HTTP__TRAINER_BIND={self.address}", sys.executable, *run]
-
-    def is_ready(self):
-        try:
-            return bool(self._get("readyz"))
-        except OSError:
-            return False
-
-    def metric(self, name, **labels):
-        for family in text_string_to_metric_families(self._get("metrics")):
-            for sample in family.samples:
-                if sample.name == f"upperhand_{name}" and sample.labels == labels:
-                    return sample.value
-        return None
-
-    def _get(self, route):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.address}/{route}", timeout=60) as response:
-            return response.read().decode()
-
-
-class Rig:
-    def __init__(self, folder, kafka, redis_url, prefix, experiments, top=""):
-        self.file = folder / "upperhand.toml"
-        self.file.write_text(
-            f'prefix = "{prefix}"\ndata_dir = "{folder / "data"}"\n{top}\n'
-            f'[kafka]\nbrokers = ["{kafka}"]\npartitions = 2\n[redis]\nurl = "{redis_url}"\n'
-            + "".join(f"[experiments.{name}]\n{text}\n" for name, text in experiments.items())
-        )
-        self.config = load_config(self.file)
-
-    def trainer(self):
-        return Trainer(self.file)
-
-    def command(self, *arguments):
-        return subprocess.run(
-            [sys.executable, "-m", "upperhand", *arguments, "--config", self.file],
-            capture_output=True,
-            text=True,
-            env=os.environ | {"COLUMNS": "120"},
-        )
-
-    def report(self, *arguments):
-        done = self.command(*arguments, "--json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    async def send(self, outcomes, experiment=None, spread=None):
+    async def log(self, outcomes, experiment=None, spread=None):
         """Values that are bytes go as they are."""
         key = (experiment or outcomes[0].experiment).encode()
         values = [msgspec.json.encode(o) if isinstance(o, Outcome) else o for o in outcomes]

@@ -18,79 +18,81 @@ async def serves(rig, version):
     return (await rig.serving("films"))[0] == version
 
 
-async def test_the_timer_serves_a_model_and_trains_again_only_on_something_new(make_rig, start):
-    rig = await make_rig({"films": RATINGS + 'retrain_every = "1s"\nholdout = 0.5'})
+async def test_the_timer_serves_a_model_and_trains_again_only_on_something_new(rig_for):
+    rig = await rig_for({"films": RATINGS | {"retrain_every": "1s", "holdout": 0.5}})
     outcomes = ratings("films", 1500, policy="ucb")
     for outcome in outcomes:
         outcome.holdout = int(outcome.user[4:]) < 30
-    await rig.send(outcomes)
-    trainer = start(rig.trainer())
+    await rig.log(outcomes)
+    trainer = rig.start("trainer")
     await until(lambda: serves(rig, 1))
     model = Model.from_bytes((await rig.serving("films"))[1])
     users, arms = model.user_rows(user_keys(["user0", "user1"])), model.arm_rows(["arm0", "arm1"])
     assert model.affinity(users, arms).argmax(1).tolist() == [0, 1]
 
     def last_look():
-        return trainer.metric("last_training_timestamp_seconds", experiment="films")
+        return trainer.metric("upperhand_last_training_timestamp_seconds", experiment="films")
 
     first = await until(last_look)
     await until(lambda: last_look() > first + 3)
-    assert trainer.metric("trainings_total", experiment="films", result="served") == 1
-    lift = [trainer.metric("lift", experiment="films", bound=b) for b in ("low", "high")]
+    assert trainer.metric("upperhand_trainings_total", experiment="films", result="served") == 1
+    lift = [trainer.metric("upperhand_lift", experiment="films", bound=b) for b in ("low", "high")]
     assert lift[0] < 0 < lift[1]
 
     await rig.wipe_redis()
     await until(lambda: serves(rig, 1))
-    assert rig.command("forget", "user7").returncode == 0
+    rig.command("forget", "user7")
     assert not knows((await rig.serving("films"))[1], "user7")
-    await rig.send(ratings("films", 500, first=1500))
+    await rig.log(ratings("films", 500, first=1500))
 
     async def has_trained_on_all():
         return (await history_of(rig.config, "films")).run.findings.rows > 1500
 
     await until(has_trained_on_all)
-    await until(lambda: trainer.metric("training_rows", experiment="films") > 1500)
+    await until(lambda: trainer.metric("upperhand_training_rows", experiment="films") > 1500)
     version, data = await rig.serving("films")
     assert version > 1
     assert knows(data, "user8")
     assert not knows(data, "user7")
 
-    await rig.send(ratings("films", 3000, first=2000, tastes=False))
+    await rig.log(ratings("films", 3000, first=2000, tastes=False))
     await until(lambda: serves(rig, None))
     assert await until(
-        lambda: trainer.metric("trainings_total", experiment="films", result="not_better")
+        lambda: trainer.metric("upperhand_trainings_total", experiment="films", result="not_better")
     )
 
 
-async def test_a_killed_run_leaves_the_model_and_a_restart_keeps_the_schedule(make_rig, start):
-    rig = await make_rig()
-    await rig.send(ratings("films", 1500))
-    trainer = start(rig.trainer())
+async def test_a_killed_run_leaves_the_model_and_a_restart_keeps_the_schedule(rig_for):
+    rig = await rig_for()
+    await rig.log(ratings("films", 1500))
+    trainer = rig.start("trainer")
     await until(lambda: serves(rig, 1))
     await until(lambda: not psutil.Process(trainer.pid).children())
 
     async def next_child():
         await retrain(rig.config, "films")
-        while not (children := psutil.Process(trainer.pid).children()):
+        while not (children := psutil.Process(trainer.pid).children()):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         return children[0]
 
     (await next_child()).kill()
-    await until(lambda: trainer.metric("trainings_total", experiment="films", result="failed"))
+    await until(
+        lambda: trainer.metric("upperhand_trainings_total", experiment="films", result="failed")
+    )
     assert await serves(rig, 1)
     failed = rig.report("models", "list", "films")["last_run"]
     assert "Killed" in failed["reason"]
 
-    await rig.send(ratings("films", 100, first=1500))
+    await rig.log(ratings("films", 100, first=1500))
     trainer.stop()
-    trainer.start()
+    trainer = rig.start("trainer")
     await until(rig.is_caught_up)
-    await until(lambda: trainer.metric("model_timestamp_seconds", experiment="films"))
+    await until(lambda: trainer.metric("upperhand_model_timestamp_seconds", experiment="films"))
     assert rig.report("models", "list", "films")["last_run"] == failed
     assert not psutil.Process(trainer.pid).children()
 
     child = await next_child()
-    psutil.Process(trainer.pid).kill()
+    trainer.kill()
     await until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
-    trainer.start()
+    trainer = rig.start("trainer")
     await until(lambda: serves(rig, 2))

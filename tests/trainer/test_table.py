@@ -44,57 +44,64 @@ async def recreate(rig, topic):
     await ensure_topics(rig.config)
 
 
-async def test_each_outcome_is_logged_once_through_kills_and_a_deleted_data_dir(make_rig, start):
-    rig = await make_rig()
-    trainer = start(rig.trainer())
+async def test_each_outcome_is_logged_once_through_kills_and_a_deleted_data_dir(rig_for):
+    rig = await rig_for()
+    trainer = rig.start("trainer")
     garbage = [b"{", None, b'{"experiment": "films"}', b"[" * 100_000]
-    await rig.send([*ratings("films", 10), *garbage, *ratings("films", 10)], "films")
+    await rig.log([*ratings("films", 10), *garbage, *ratings("films", 10)], "films")
     await until(rig.is_caught_up)
-    assert await until(lambda: trainer.metric("unlogged_records_total", cause="unusable")) == 4
+    assert (
+        await until(lambda: trainer.metric("upperhand_unlogged_records_total", cause="unusable"))
+        == 4
+    )
 
-    await rig.send(ratings("films", 10, first=10))
+    await rig.log(ratings("films", 10, first=10))
     trainer.kill()
-    await rig.send(ratings("films", 10, first=20))
+    await rig.log(ratings("films", 10, first=20))
     assert len(await read_log(rig.config, "films", ["reward"])) == 30
     shutil.rmtree(rig.config.data_dir)
-    trainer.start()
+    trainer = rig.start("trainer")
     assert await rows_trained_on(rig, "films") == 30
 
     shutil.rmtree(rig.config.data_dir)
-    await rig.send(ratings("films", 10, first=30))
+    await rig.log(ratings("films", 10, first=30))
     await until(lambda: "restoring the table" in trainer.log())
     assert await rows_trained_on(rig, "films") == 40
     assert await ids_in_changelog(rig, "films") == list(range(40))
 
 
-async def test_two_trainers_share_a_data_dir_and_take_over_from_each_other(make_rig, start):
-    rig = await make_rig(TWO)
-    first, second = start(rig.trainer()), start(rig.trainer())
+async def test_two_trainers_share_a_data_dir_and_take_over_from_each_other(rig_for):
+    rig = await rig_for(TWO)
+    first, second = rig.start("trainer"), rig.start("trainer")
 
     def owned(trainer):
-        return [name for name in TWO if trainer.metric("retrain_every_seconds", experiment=name)]
+        return [
+            name
+            for name in TWO
+            if trainer.metric("upperhand_retrain_every_seconds", experiment=name)
+        ]
 
     await until(lambda: len(owned(first)) == len(owned(second)) == 1)
     for step in range(6):
         for name in TWO:
-            await rig.send(ratings(name, 5, first=5 * step))
+            await rig.log(ratings(name, 5, first=5 * step))
         if step == 1:
             await until(rig.is_caught_up)
             first.stop()
         if step == 3:
-            first.start()
+            first = rig.start("trainer")
             second.kill()
     for name in TWO:
         assert await rows_trained_on(rig, name) == 30
         assert await ids_in_changelog(rig, name) == list(range(30))
 
 
-async def test_small_segments_are_merged_and_expired_ones_deleted_while_idle(make_rig, start):
-    rig = await make_rig(top='retention = "1h"')
-    trainer = start(rig.trainer())
+async def test_small_segments_are_merged_and_expired_ones_deleted_while_idle(rig_for):
+    rig = await rig_for()
+    trainer = rig.start("trainer")
     for step in range(16):
-        await rig.send(ratings("films", 1, first=step))
-        await until(lambda: trainer.metric("logged_outcomes_total", experiment="films") > step)  # noqa: B023
+        await rig.log(ratings("films", 1, first=step))
+        await until(lambda sent=step: trainer.metric("upperhand_logged_outcomes_total") > sent)
 
     async def segments_are(count):
         return len((await rig.changelog())[0]) == count
@@ -103,19 +110,18 @@ async def test_small_segments_are_merged_and_expired_ones_deleted_while_idle(mak
     assert await ids_in_changelog(rig, "films") == list(range(16))
 
     trainer.stop()
-    rig = await make_rig(top='retention = "1s"')
-    trainer.start()
+    rig.settings["retention"] = "1s"
+    rig.save()
+    trainer = rig.start("trainer")
     await until(lambda: segments_are(0))
 
 
-async def test_outcomes_reach_their_log_from_any_partition_and_after_more_are_added(
-    make_rig, start
-):
-    rig = await make_rig(TWO)
-    trainer = start(rig.trainer())
+async def test_outcomes_reach_their_log_from_any_partition_and_after_more_are_added(rig_for):
+    rig = await rig_for(TWO)
+    trainer = rig.start("trainer")
     for name in TWO:
-        await rig.send(ratings(name, 10), spread=0)
-        await rig.send(ratings(name, 10, first=10), spread=1)
+        await rig.log(ratings(name, 10), spread=0)
+        await rig.log(ratings(name, 10, first=10), spread=1)
     await until(rig.is_caught_up)
     await add_partitions(rig.config, rig.config.topics.outcomes, 5)
 
@@ -131,40 +137,39 @@ async def test_outcomes_reach_their_log_from_any_partition_and_after_more_are_ad
         assert len(await read_log(rig.config, name, ["arm"])) == 20
 
 
-async def test_lost_topics_are_recovered_or_reported_with_the_size_of_the_gap(make_rig, start):
-    rig = await make_rig()
-    topics, trainer = rig.config.topics, start(rig.trainer())
-    await rig.send(ratings("films", 10))
+async def test_lost_topics_are_recovered_or_reported_with_the_size_of_the_gap(rig_for):
+    rig = await rig_for()
+    topics, trainer = rig.config.topics, rig.start("trainer")
+    await rig.log(ratings("films", 10))
     await until(rig.is_caught_up)
 
     trainer.stop()
     await recreate(rig, topics.log)
-    trainer.start()
+    trainer = rig.start("trainer")
     await until(rig.is_caught_up)
     assert await ids_in_changelog(rig, "films") == list(range(10))
 
     trainer.stop()
     await recreate(rig, topics.outcomes)
-    await rig.send(ratings("films", 20, first=10))
+    await rig.log(ratings("films", 20, first=10))
     assert len(await read_log(rig.config, "films", ["arm"])) == 30
     async with admin_client(rig.config) as admin:
         home = TopicPartition(topics.outcomes, spread_of(b"films") % 2)
         await admin.delete_records({home: RecordsToDelete(3)})
-    trainer.start()
+    trainer = rig.start("trainer")
     assert await rows_trained_on(rig, "films") == 27
     assert "Kafka deleted 3 records" in trainer.log()
 
 
-async def test_the_trainer_resumes_unaided_after_the_broker_was_away(make_rig, start):
+async def test_the_trainer_resumes_unaided_after_the_broker_was_away(rig_for):
     with local.Kafka() as broker:
-        rig = await make_rig(broker=broker)
-        trainer = start(rig.trainer())
-        await rig.send(ratings("films", 10))
+        rig = await rig_for(broker=broker)
+        trainer = rig.start("trainer")
+        await rig.log(ratings("films", 10))
         broker.kill()
         await until(lambda: "waiting for Kafka" in trainer.log())
-        await asyncio.sleep(float(__import__("os").environ.get("AWAY", 0)))
         broker.start()
-        await rig.send(ratings("films", 10, first=10))
+        await rig.log(ratings("films", 10, first=10))
         assert await rows_trained_on(rig, "films") == 20
         assert await ids_in_changelog(rig, "films") == list(range(20))
         assert "Traceback" not in trainer.log()

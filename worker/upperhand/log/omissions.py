@@ -24,6 +24,9 @@ class Omissions:
         periods = [(int(key[1]), int(key[2])) for key in control if key[:1] == ("exclusion",)]
         return cls(np.sort(np.array(erased, np.uint64)), tuple(sorted(periods)))
 
+    def excludes(self, time: int) -> bool:
+        return any(start <= time < end for start, end in self.periods)
+
 
 async def read_omissions(config: Config) -> Omissions:
     return Omissions.of(await read_control(config))

@@ -38,14 +38,24 @@ async def read_logs(
     columns: Sequence[str] | None = None,
     only_id: str | None = None,
 ) -> dict[str, pa.Table]:
-    """The table's segments, and the outcomes that are not in them yet."""
     omissions, since = await read_omissions(config), expiry(config)
     logs = {name: Assembly(columns, omissions, since, only_id=only_id) for name in experiments}
+    async for _ in fill(config, logs):
+        pass
+    return {name: log.finish() for name, log in logs.items()}
+
+
+async def fill(config: Config, logs: Mapping[str, Assembly]) -> AsyncIterator[str]:
+    """Adds the table's segments, and the outcomes that are not in them yet.
+
+    Yields the experiment after each part.
+    """
     positions: dict[int, Position] = {}
     async with Reader(config) as reader:
         # Every partition is read, since outcomes may have been sent to any.
         async for experiment, value in _segments(reader, config, logs, positions):
             logs[experiment].add_segment(value)
+            yield experiment
         start = {
             partition: await resume_offset(reader, partition, positions.get(partition.partition))
             for partition in await reader.partitions([config.topics.outcomes])
@@ -54,7 +64,7 @@ async def read_logs(
             for experiment, table in decode_outcomes(records)[0].items():
                 if experiment in logs:
                     logs[experiment].add(table)
-    return {name: log.finish() for name, log in logs.items()}
+                    yield experiment
 
 
 async def resume_offset(reader: Reader, partition: Partition, position: Position | None) -> int:

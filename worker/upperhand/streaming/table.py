@@ -5,6 +5,7 @@ Faust's own writes only log a failed send, and let the input be committed all th
 
 import fcntl
 import itertools
+import logging
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ import rocksdict
 from faust.stores import rocksdb
 from faust.types import TP, EventT
 
+from upperhand.clock import milliseconds
 from upperhand.errors import BadInput
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.publisher import Parcel, Publisher
@@ -24,6 +26,7 @@ from upperhand.streaming.runs import Partition
 
 # Each key is stored a second time, with no value, so that listing keys reads no values.
 _LISTED, _STORED = b"k", b"v"
+_CHECKED = b"\0checked"  # when the local copy last matched the changelog; never sent
 _MEGABYTE = 1 << 20
 
 
@@ -63,6 +66,8 @@ def _caching() -> Iterator[None]:
 
 
 class _Store(rocksdb.Store):
+    logger = logging.getLogger("faust.stores")
+
     def _open_for_partition(self, partition: int) -> Any:
         """Values are large and compressed already: they go to files that compaction leaves be."""
         options = rocksdict.Options(raw_mode=True)
@@ -102,14 +107,13 @@ class _Store(rocksdb.Store):
 
     async def on_rebalance(self, assigned: set[TP], *_: Any, **__: Any) -> None:
         """A copy that nobody keeps up would hold rows past their retention, so it is deleted."""
-        ours = {tp.partition for tp in assigned}
-        self.close(self._dbs.keys() - ours)
-        for folder in set(self.path.glob("*.db")) - set(map(self.partition_path, ours)):
-            shutil.rmtree(folder, ignore_errors=True)
+        stored = {int(folder.stem.rpartition("-")[2]) for folder in self.path.glob("*.db")}
+        for partition in (stored | self._dbs.keys()) - {tp.partition for tp in assigned}:
+            self.discard(partition)
 
-    def close(self, partitions: Iterable[int]) -> None:
-        for partition in list(partitions):
-            del self._dbs[partition]  # dropping the last reference closes it, and cannot fail
+    def discard(self, partition: int) -> None:
+        self._dbs.pop(partition, None)  # dropping the last reference closes it, and cannot fail
+        shutil.rmtree(self.partition_path(partition), ignore_errors=True)
 
 
 class Table(faust.Table):  # type: ignore[type-arg]
@@ -117,6 +121,7 @@ class Table(faust.Table):  # type: ignore[type-arg]
 
     app: WholeFetchApp
     data: _Store
+    logger = logging.getLogger("faust.tables")
 
     def __init__(self, app: WholeFetchApp, topic: str, publisher: Publisher, reader: Reader):
         changelog = app.topic(
@@ -141,9 +146,15 @@ class Table(faust.Table):  # type: ignore[type-arg]
     def _new_store(self) -> _Store:
         return _Store("rocksdb://", self.app, self, table_name=self.name)
 
-    async def on_rebalance(self, *args: Any, **kwargs: Any) -> None:
+    async def on_rebalance(self, assigned: set[TP], *args: Any, **kwargs: Any) -> None:
         self._unconfirmed.clear()
-        await super().on_rebalance(*args, **kwargs)
+        await super().on_rebalance(assigned, *args, **kwargs)
+        for changelog in [Partition(*tp) for tp in assigned if tp.topic == self._topic]:
+            # A copy that is older than the changelog's first record is of an earlier topic.
+            time = self.read(changelog.partition, _CHECKED)
+            if not (time and (await self._reader.offsets_at([changelog], int(time)))[changelog]):
+                self.data.discard(changelog.partition)
+                self.app.tables.recovery.revoke(TP(*changelog))  # type: ignore[attr-defined]
 
     @property
     def generation(self) -> int | None:
@@ -200,10 +211,11 @@ class Table(faust.Table):  # type: ignore[type-arg]
                 if generation != self.generation:
                     raise Moved
                 self.data.change(partition, [(record.key, record.value) for record in records])
-        if end > start:
+        if end > start or (end and not self.read(partition, _CHECKED)):
             self.data.set_persisted_offset(TP(*changelog), end - 1)
+            self.data.change(partition, [(_CHECKED, b"%d" % milliseconds())])
         self._unconfirmed.pop(partition, None)
         return end > expected
 
     def close(self) -> None:
-        self.data.close(self.data._dbs)
+        self.data._dbs.clear()

@@ -121,9 +121,9 @@ class Intake:
         self._list(share)
         offset = await resume_offset(self._reader, partition, share.position)
         first = (await self._reader.start_offsets([partition]))[partition]
-        if offset < share.position.offset:
+        if offset <= first and offset < share.position.offset:
             log.warning("%s was recreated; reading partition %d from its start", *partition)
-            share.position = Position(offset, share.position.time)
+            share.position = Position()
         self._shares[share.number] = share
         if max(offset, first) == fetch.runs[partition].start:
             return share

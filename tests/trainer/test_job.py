@@ -1,0 +1,58 @@
+"""What the training process makes of a log."""
+
+import msgspec
+import numpy as np
+import pytest
+
+from tests.trainer.rig import ratings
+from upperhand import factorization
+from upperhand.config import Experiment
+from upperhand.log import segments, table_of
+from upperhand.messages import Outcome, to_time
+from upperhand.trainer import job
+from upperhand.trainer.child import Child
+from upperhand.users import user_keys
+
+FILMS = Experiment(count_on="impression", reward_type="rating", min=1, max=5).model_dump()
+
+
+def stored(outcomes):
+    return [value for _, value in segments.encode("films", table_of(outcomes), 0)]
+
+
+def test_training_gets_the_usable_rows_once_and_in_time_order(monkeypatch):
+    seen = []
+    skipped = factorization.Training(None, None, None, False, "")
+    monkeypatch.setattr(factorization, "train", lambda rows, *_: seen.append(rows) or skipped)
+    late = Outcome("films", "late", "a", 5.0, to_time(9), "ann", 0.5, "ucb")
+    early = Outcome("films", "early", "b", 1.0, to_time(2), "bo")
+    flaws = [{"user": None}, {"user": "erased"}, {"reward": None}, {"reward": 6.0}]
+    unusable = [msgspec.structs.replace(late, id=str(flaw), **flaw) for flaw in flaws]
+    order = job.Job(FILMS | {"method": "ips"}, 0, user_keys(["erased"]).tobytes(), ())
+    job.run(order, stored([late, *unusable]) + stored([early, late]))
+
+    [rows] = seen
+    assert rows.user_keys[rows.user].tolist() == user_keys(["bo", "ann"]).tolist()
+    assert [rows.arm_names[arm] for arm in rows.arm] == ["b", "a"]
+    assert (rows.reward.tolist(), rows.time.tolist()) == ([1, 5], [2, 9])
+    assert rows.chosen_elsewhere.tolist() == [True, False]
+    np.testing.assert_array_equal(rows.propensity, [np.nan, 0.5])
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_log_that_is_too_short_is_skipped(count):
+    findings, model = job.run(job.Job(FILMS, 0, b"", ()), stored(ratings("films", count)))
+    assert (findings.result, findings.rows, model) == ("skipped", count, b"")
+
+
+async def test_a_failed_run_is_reported_and_the_process_takes_the_next():
+    child, order = Child(), job.Job(FILMS, 0, b"", ())
+    try:
+        await child.send(order, [b"damaged", *stored(ratings("films", 3))])
+        findings, model = await child.answer()
+        assert (findings.result, model) == ("failed", b"")
+        assert "damaged" in findings.reason
+        await child.send(order, stored(ratings("films", 3)))
+        assert (await child.answer())[0].rows == 3
+    finally:
+        await child.stop()
