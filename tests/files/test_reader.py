@@ -130,6 +130,7 @@ def test_bad_rows_are_counted_and_named_by_their_line(read):
         ('arm,reward\na,"1,500"', "line 2: reward"),
         ("arm,reward,time\na,1,01/02/03", "write the year first"),
         ("arm,reward,time\na,1,2024-13-45", "write the year first"),
+        ("arm,reward,time\na,1,45322", "day numbers"),
         ("arm,reward,propensity\na,1,0", "above 0"),
         (f"arm,reward\n{'a' * 257},1", "over 256 characters"),
         ('arm,reward\na,1\n"b,1\nc,1\nd,0\n', "line 3"),

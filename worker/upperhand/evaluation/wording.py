@@ -25,7 +25,7 @@ def lift_details(lift: Lift | None, holdout: float, clicks: bool) -> list[str]:
     if lift is None and holdout == 0:
         return ["Set holdout, for example to 0.1, to keep some users on an even split."]
     if lift is None:
-        return ["It needs closed pulls both in and out of the holdout, whose requests name a user."]
+        return ["It needs closed pulls both in and out of the holdout, on the same day."]
     details = [
         f"{name}: {reward_text(group.mean, clicks)} a pull, "
         f"from {group.pulls:,} pulls of {group.users:,} users."

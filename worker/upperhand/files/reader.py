@@ -64,6 +64,8 @@ class RowFile:
                         bad[position + at] = problems[at].as_py()
                     bad_count += len(faulty)
                     rows = rows.filter(problems.is_null())
+                if not position and "time" in rows.column_names:
+                    _refuse_day_numbers(rows["time"])
                 position += len(batch)
                 good_count += len(rows)
                 if len(rows) and not bad_count:
@@ -102,7 +104,7 @@ def open_rows(
     wanted = Wanted(required, [field for field in optional if field not in required], mapping or {})
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="upperhand-")))
-        database = stack.enter_context(connect(scratch))
+        database = stack.enter_context(_connect(scratch))
         with _naming(path):
             staged = formats.stage(path, scratch)
             relation = formats.relation(database, staged, wanted)
@@ -123,7 +125,17 @@ def read_rows(
         return pa.Table.from_batches(list(file.batches()))
 
 
-def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
+def _refuse_day_numbers(times: pa.Array) -> None:
+    """A spreadsheet's dates, saved as numbers, would pass for seconds of the first day of 1970."""
+    first, last = pc.min_max(times).as_py().values()
+    if first and 30_000e6 < first <= last < 60_000e6:
+        raise BadInput(
+            f"times such as {first / 1e6:g} look like a spreadsheet's day numbers: "
+            "format the column as 2024-01-31"
+        )
+
+
+def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,

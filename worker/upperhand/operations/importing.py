@@ -5,6 +5,7 @@ import can therefore be killed at any point and run again.
 """
 
 import asyncio
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import repeat
@@ -29,7 +30,7 @@ from upperhand.operations import import_plan, row_ids
 from upperhand.operations.import_plan import Survey
 from upperhand.startup import open_ledger
 from upperhand.store.connection import Store
-from upperhand.store.imports import next_turn, set_imported
+from upperhand.store.imports import leave_mark, next_turn, set_imported
 from upperhand.store.mirror import Mirror
 from upperhand.store.roster import Roster
 from upperhand.streaming.control import read_control, write_control
@@ -99,6 +100,9 @@ async def _add(
         turn = await next_turn(mirror, name)
         log = await read_log(config, name, LOG_COLUMNS)
         totals = imported_totals(log.filter(log["imported"]))
+    # By this a selector can tell whether Redis has lost the totals since.
+    await leave_mark(mirror, mark := secrets.token_hex(8))
+    await write_control(config, {("imported", name): {"mark": mark}})
     added, fields = int(new.sum()), list(file.relation.cells)
     return Imported(len(new), added, len(new) - added, fields, found.capped, erased, out_of_play)
 

@@ -40,5 +40,14 @@ async def set_imported(
     return await mirror.add_once(_token(roster.number, turn), additions)
 
 
+async def leave_mark(mirror: Mirror, mark: str) -> None:
+    """A ledger that has gone back to before this call lacks the mark."""
+    await mirror.add_once(mark, [])
+
+
+async def has_mark(mirror: Mirror, mark: str) -> bool:
+    return bool(await mirror.store.redis.hexists(mirror.store.key("state"), f"added:{mark}"))
+
+
 def _token(experiment: int, turn: int) -> str:
     return f"import {experiment} {turn}"
