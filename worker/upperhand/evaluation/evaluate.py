@@ -1,6 +1,6 @@
 """Evaluates a target on a table with the log's columns, using the pulls that can speak for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -114,6 +114,8 @@ def _allowed(log: pa.Table, names: list[str]) -> Flags:
 def _favourites(
     log: pa.Table, names: list[str], model: Model, experiment: Experiment | None
 ) -> Codes:
+    # Affinities favour what a user has not tried. This target does not explore.
+    model = replace(model, hopeful_factors=model.arm_factors, hopeful_means=model.arm_means)
     arm_rows = model.arm_rows(names)
     worth = model.arm_means[arm_rows] * unit_rewards(names, experiment).astype(np.float32)
     best = np.empty(len(log), np.intp)
