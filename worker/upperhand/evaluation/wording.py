@@ -55,7 +55,7 @@ def model_details(model: ModelFigures | None, clicks: bool) -> list[str]:
     ]
     if model.expected_gain is not None:
         details.append(
-            f"Their own, hopeful forecast: {model.expected_gain:+.1%} over the same arms for anyone."
+            f"Their hopeful forecast: {model.expected_gain:+.1%} over the same arms for anyone."
         )
     if model.gain is None or model.gain.low is None:
         return [*details, "Measuring that needs more users in a holdout."]
