@@ -217,7 +217,7 @@ def experiment():
             graph("Shown, by arm", "An arm far below the rest may not render.", "percentunit",
                   {"{{arm}}": f"{q.rate(metrics.PULLS, 'arm')} / {selections}"}),
             with_dashed_bounds(graph(
-                "Lift over the holdout", "Needs a holdout. Dashed: its interval.", "percentunit",
+                "Lift over the holdout", "Extra reward a pull. Dashed: its interval.", "none",
                 {bound: q.latest(metrics.LIFT, where=f'bound="{bound}"')
                  for bound in ("estimate", "low", "high")})),
         ],

@@ -169,6 +169,13 @@ groups:
           summary: Training failed, and has not succeeded since.
           runbook: Read the trainer's log, check its memory limit, and try `upperhand models retrain`.
 
+      - alert: UpperhandOutcomesLost
+        expr: sum by (job, cause) (increase(upperhand_unlogged_records_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Records of the `outcomes` topic never reached the log.
+          runbook: If `cause` is `deleted`, raise that topic's retention; if `unusable`, find who else writes to it.
+
       - alert: UpperhandTrainerLagging
         expr: sum by (job) (upperhand_trainer_lag_messages) > 1000000
         for: 15m

@@ -79,3 +79,14 @@ def test_the_service_accepts_the_configuration(file):
 def test_generated_files_are_current(generator):
     for path, text in generator.files().items():
         assert path.read_text() == text, f"{path.name} is out of date: run `make generate`"
+
+
+def test_secrets_are_read_from_a_folder_as_kubernetes_mounts_it(tmp_path, monkeypatch):
+    (tmp_path / "..2026_01_01").mkdir()
+    (tmp_path / "..data").symlink_to("..2026_01_01")
+    for name in "upperhand_http__token", "upperhand_client.key":
+        (tmp_path / "..data" / name).write_text("secret\n")
+        (tmp_path / name).symlink_to(f"..data/{name}")
+    monkeypatch.setenv("UPPERHAND_SECRETS_DIR", str(tmp_path))
+    config = load_config(DEPLOY / "kubernetes/upperhand.toml")
+    assert config.http.token.get_secret_value() == "secret"

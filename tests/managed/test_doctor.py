@@ -182,7 +182,7 @@ def test_a_wiped_redis_and_a_changed_scale_are_problems(make):
 @pytest.mark.parametrize(
     ("mapping", "level", "words"),
     [
-        ({}, "ok", '1 recent messages are usable: {"experiment":"banner","id":"d1"}'),
+        ({}, "ok", 'usable (1), such as {"experiment":"banner","id":"d1"}'),
         ({"fields": {"id": "context.decision_id"}}, "problem", "missing required field `id`"),
         ({"where": {"event.type": "Click"}}, "warning", 'event.type is "view" or "click"'),
         ({"where": {"type": "click"}}, "warning", "type is absent"),

@@ -75,7 +75,9 @@ def _outcome(subject: str, inbox: Inbox, remedy: str) -> Finding:
     usable = _messages(inbox)
     if not inbox.rejected:
         example = msgspec.json.encode(usable[-1]).decode()[:200]
-        return Finding("ok", subject, f"{len(usable):,} recent messages are usable: {example}")
+        return Finding(
+            "ok", subject, f"recent messages are usable ({len(usable):,}), such as {example}"
+        )
     [(reason, _)] = Counter(rejected.reason for rejected in inbox.rejected).most_common(1)
     share = f"{len(inbox.rejected):,} of {len(inbox.rejected) + len(usable):,}"
     text = f"{share} recent messages are rejected, most often: {reason}"
@@ -98,7 +100,7 @@ def _check_mapping(config: Config, key: str, source: Input, sample: Sample) -> I
     else:
         records = _records(sample)
         seen = "; ".join(f"{path} is {_values_at(path, records)}" for path in source.where)
-        text = f"none of {len(records):,} recent messages matches: {seen}"
+        text = f"no recent message matches ({len(records):,} read): {seen}"
         yield Finding("warning", key, text, f"Check {key}.where, unless such events are rare.")
 
 
