@@ -17,9 +17,9 @@ class Health:
     def beat(self, loop: str) -> None:
         self._beats[loop] = time.monotonic()
 
-    def down(self, dependency: str, cause: str, seen_by: str = "") -> None:
-        """Says why once, however many parts of the process run into it."""
-        if self.is_up(dependency):
+    def down(self, dependency: str, cause: str, seen_by: str = "", anew: bool = False) -> None:
+        """Says why once, however many parts of the process run into it, unless it is `anew`."""
+        if anew or self.is_up(dependency):
             log.warning("waiting for %s: %s", dependency, cause)
         self._problems[dependency, seen_by] = cause
 

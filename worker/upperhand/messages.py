@@ -41,6 +41,7 @@ class Selection(Struct, omit_defaults=True, gc=False):
     With no arm to offer, `arm` and `propensity` are null and `reason` says why. `model` is the
     version that personalised the choice, and `affinity` its estimate of this user's taste for the
     arm, where 1 is average. `eligible` is the number of arms that could have been drawn.
+    `arms` and `exclude` stand on the topic for a request over HTTP, which Kafka does not have.
     """
 
     experiment: str
@@ -55,6 +56,8 @@ class Selection(Struct, omit_defaults=True, gc=False):
     eligible: int | None = None
     affinity: float | None = None
     reason: str | None = None
+    arms: list[str] | None = None
+    exclude: list[str] | None = None
 
 
 class Impression(Struct, omit_defaults=True, gc=False):

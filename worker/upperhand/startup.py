@@ -1,10 +1,13 @@
 """What the service, and any command that writes, does first."""
 
+from contextlib import suppress
+
 from upperhand.config import Config
 from upperhand.errors import UpperhandError
 from upperhand.store import catalog
 from upperhand.store.catalog import ArmState
 from upperhand.store.connection import Store
+from upperhand.store.lifecycle import Stage, stage_of
 from upperhand.store.mirror import LedgerChanged, Mirror
 from upperhand.streaming.control import Control, read_control, write_control
 from upperhand.streaming.topics import ensure_topics
@@ -24,26 +27,35 @@ async def open_ledger(config: Config, store: Store) -> Mirror:
     control = await read_control(config)
     with store.reaching():
         # The mark goes to Kafka only once the ledger exists, so a mark without one means a loss.
-        if not await catalog.ledger_id(store):
-            if ("ledger",) in control:
-                raise Wiped(store, config)
+        if ("ledger",) not in control and await stage_of(store) is None:
             await catalog.create_ledger(store)
-        await register(config, store, control)
-        try:
-            return await Mirror.load(store)
-        except LedgerChanged:
-            raise Wiped(store, config) from None
+        for _ in range(5):  # a selector that recovers gives the ledger a new id
+            await check_in_use(config, store)
+            await register(config, store, control)
+            with suppress(LedgerChanged):
+                return await Mirror.load(store)
+    raise Wiped(store, config)
+
+
+async def check_in_use(config: Config, store: Store) -> None:
+    if await stage_of(store) is not Stage.IN_USE:
+        raise Wiped(store, config)
 
 
 async def register(config: Config, store: Store, control: Control) -> None:
     news: Control = {("ledger",): {}}
+    check_scales(config, control)
     for name, experiment in config.experiments.items():
-        if known := control.get(("experiment", name)):
-            catalog.check_scale(name, tuple(known["scale"]), experiment)
         news["experiment", name] = {"scale": catalog.scale_of(experiment)}
     await catalog.register_experiments(store, config.experiments)
     if news.keys() - control.keys():
         await write_control(config, {key: news[key] for key in news.keys() - control.keys()})
+
+
+def check_scales(config: Config, control: Control) -> None:
+    for name, experiment in config.experiments.items():
+        if known := control.get(("experiment", name)):
+            catalog.check_scale(name, tuple(known["scale"]), experiment)
 
 
 async def apply_arm_changes(mirror: Mirror, control: Control) -> None:
@@ -53,7 +65,18 @@ async def apply_arm_changes(mirror: Mirror, control: Control) -> None:
             if key[2] not in roster.numbers:
                 await catalog.register_arms(mirror.store, roster.number, [key[2]])
                 await mirror.refresh()
-            if arm := roster.numbers.get(key[2]):
-                state = ArmState.parse(value["state"])
+            arm, state = roster.numbers.get(key[2]), ArmState.parse(value["state"])
+            if arm and roster.states.get(arm) != state:
                 await catalog.set_arm_state(mirror.store, roster.number, arm, state)
     await mirror.refresh()
+
+
+async def restore_arms(config: Config, mirror: Mirror) -> Control:
+    """Applies every change of arms, again if someone made one meanwhile. Returns all of control."""
+    applied: Control = {}
+    while True:
+        control = await read_control(config)
+        changes = {key: value for key, value in control.items() if key[0] == "arm"}
+        if changes == applied:
+            return control
+        await apply_arm_changes(mirror, applied := changes)

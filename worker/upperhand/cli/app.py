@@ -14,6 +14,7 @@ from upperhand.cli.fit import fit
 from upperhand.cli.forget import forget
 from upperhand.cli.import_ import import_
 from upperhand.cli.models import models
+from upperhand.cli.rebuild import rebuild
 from upperhand.cli.report import report
 from upperhand.cli.run import run
 from upperhand.cli.shared import printable
@@ -48,6 +49,7 @@ app.command()(report)
 app.command()(evaluate)
 app.command()(explain)
 app.command()(forget)
+app.command()(rebuild)
 app.add_typer(models, name="models")
 
 

@@ -12,11 +12,15 @@ from upperhand.store import outbox
 from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader
 
-# Allows for a broker whose clock is behind this machine's.
-_CLOCK_MARGIN = 250
 _ABANDONED_AFTER = 5000
 # Small enough that a request never waits long behind a closing.
 _CLAIM_BYTES = 32 * 1024
+
+
+def clock_margin(config: Config) -> int:
+    """Allows for a broker whose clock is behind ours, or which is slow to replicate a record."""
+    shortest = min((experiment.window for experiment in config.experiments.values()), default=0)
+    return min(max(round(shortest * 1000 / 50), 250), 10_000)
 
 
 class Closer:
@@ -25,8 +29,8 @@ class Closer:
     ) -> None:
         self._config, self._reader = config, reader
         self._publisher, self._watermarks = publisher, watermarks
-        self._partitions: list[str] = []
-        self._noted_at = 0
+        self.partitions: list[str] = []
+        self.noted_at, self._margin = 0, clock_margin(config)
         self.closed_before = milliseconds()
 
     async def note_ends(self, _: Session) -> None:
@@ -35,12 +39,12 @@ class Closer:
             partitions = await self._reader.partitions(topics)
             if missing := set(topics) - {partition.topic for partition in partitions}:
                 raise Unreachable(f"the topic {min(missing)} does not exist")
-            self._watermarks.note(now - _CLOCK_MARGIN, await self._reader.end_offsets(partitions))
+            self._watermarks.note(now - self._margin, await self._reader.end_offsets(partitions))
         except Unreachable as error:
             health.down("Kafka", str(error), seen_by="closing")
         else:
             health.up("Kafka", seen_by="closing")
-            self._partitions, self._noted_at = list(map(name_of, partitions)), now
+            self.partitions, self.noted_at = list(map(name_of, partitions)), now
 
     async def close(self, session: Session) -> None:
         await self._close_due(session)
@@ -48,8 +52,8 @@ class Closer:
         await self._adopt(session)
 
     async def _close_due(self, session: Session) -> None:
-        while self._partitions:
-            claim = await session.closing.claim(self._partitions, self._noted_at, _CLAIM_BYTES)
+        while self.partitions:
+            claim = await session.closing.claim(self.partitions, self.noted_at, _CLAIM_BYTES)
             self.closed_before = claim.before or self.closed_before
             if not claim.chunks:
                 return

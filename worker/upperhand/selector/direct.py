@@ -11,7 +11,7 @@ from upperhand.messages import Request, Selection
 from upperhand.selector.admission import admit_requests
 from upperhand.selector.agent import BATCH_EVENTS, count_fallbacks
 from upperhand.selector.choosing import Chooser
-from upperhand.selector.output import UNAVAILABLE, Draft, encode, selections_of
+from upperhand.selector.output import UNAVAILABLE, Draft, encode, selections_of, with_lists
 from upperhand.selector.recovery import Keeper
 from upperhand.selector.session import Session
 from upperhand.store.ledger import Commit, Ledger, Openings
@@ -74,14 +74,16 @@ class Direct:
         self._stop_gathering(gathering)
         await admit_requests(gathering.requests, session.experiments, session.mirror)
         openings = self._draft(gathering)
-        draft = Draft(openings.experiments, openings.ids)
+        draft = Draft(openings.experiments, openings.ids, over_http=True)
         entry = await ledger.commit(Commit(openings, draft=draft.packed))
         if entry is None:  # the first reply was lost, and another selector has published it
             self._give_up(gathering)
             return
         selections = selections_of(openings, entry.amendments(), session.mirror.numbered)
         self._answer(gathering, selections)
-        self._publish_soon(selections, (entry, session))
+        self._publish_soon(
+            with_lists(selections, openings, session.mirror.numbered), (entry, session)
+        )
 
     def _give_up(self, gathering: _Gathering) -> None:
         """A commit that lands after all holds these same arms, so feedback is credited rightly."""

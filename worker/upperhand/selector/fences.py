@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from upperhand import metrics
 from upperhand.store.ledger import Fence, read_fences
+from upperhand.store.lifecycle import read_through
 from upperhand.store.mirror import Mirror
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Run
@@ -51,7 +52,7 @@ class Fences:
             fence = self._known[partition].offset
             if oldest < starts[partition]:
                 missed[partition] = max(oldest, fence)
-            elif fence:
+            elif fence or name_of(partition) in await self._ever_read():
                 lost = starts[partition] - fence
                 metrics.LOST_OFFSETS.labels(partition.topic).inc(lost)
                 log.error(
@@ -59,6 +60,10 @@ class Fences:
                     *(lost, *partition, fence),
                 )
         return missed
+
+    async def _ever_read(self) -> dict[str, int]:
+        store = self._mirror.store
+        return await store.patiently(lambda: read_through(store), seen_by="fences")
 
     def moves(self, runs: Mapping[Partition, Run]) -> dict[Partition, tuple[Fence, Fence]]:
         moves = {}

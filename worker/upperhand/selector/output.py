@@ -41,6 +41,7 @@ class Draft(msgspec.Struct, array_like=True):
     """Where there are keys: the requests' partition numbers, and how many in a row have each."""
     rejected: list[bytes] = []
     unprompted: dict[str, list[bytes]] = {}
+    over_http: bool = False
 
     @property
     def packed(self) -> bytes:
@@ -100,6 +101,21 @@ def selections_of(
     return selections
 
 
+def with_lists(
+    selections: list[Selection], openings: Openings, rosters: Rosters
+) -> list[Selection]:
+    """Copies for the topic, from which a decision made over HTTP can be restored whole."""
+    selections = selections.copy()
+    for place, d in enumerate(openings.decisions):
+        listed, selection = d.only or d.exclude, selections[place]
+        # A repeat has the time of its original, whose lists are the ones that count.
+        if isinstance(listed, list) and selection.time == _time(d.opened):
+            arms = rosters[openings.experiments[place]].arms
+            lists = {"arms" if d.only else "exclude": [arms[arm - 1] for arm in listed]}
+            selections[place] = msgspec.structs.replace(selection, **lists)
+    return selections
+
+
 def parcels_of(draft: Draft, selections: Sequence[Selection], topics: Topics) -> list[Parcel]:
     values, parcels, first = list(map(encode, selections)), [], 0
     for spread, count in draft.spreads or [(None, len(values))]:
@@ -118,7 +134,10 @@ def parcels_of_entry(entry: Entry, rosters: Rosters, topics: Topics) -> list[Par
         return _outcome_parcels(entry, rosters, topics)
     draft = msgspec.msgpack.decode(entry.draft, type=Draft)
     openings = Openings(draft.experiments, draft.ids, entry.drafted())
-    return parcels_of(draft, selections_of(openings, entry.amendments(), rosters), topics)
+    selections = selections_of(openings, entry.amendments(), rosters)
+    if draft.over_http:
+        selections = with_lists(selections, openings, rosters)
+    return parcels_of(draft, selections, topics)
 
 
 def _outcome_parcels(entry: Entry, rosters: Rosters, topics: Topics) -> list[Parcel]:

@@ -3,29 +3,27 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
-
-import msgspec
+from collections.abc import Awaitable, Callable
+from importlib import import_module
 
 from upperhand import metrics
 from upperhand.config import Config
 from upperhand.errors import Unreachable
 from upperhand.health import health
-from upperhand.messages import Selection, to_milliseconds
-from upperhand.selector.admission import Experiments
-from upperhand.selector.checks import DECODING_ERRORS
+from upperhand.messages import to_milliseconds
+from upperhand.selector.restoring import decode_selections, reopen, restore_imports
 from upperhand.selector.session import Session
-from upperhand.startup import Wiped, apply_arm_changes, open_ledger
-from upperhand.store.catalog import register_arms
+from upperhand.startup import Wiped, check_in_use, open_ledger, restore_arms
+from upperhand.store import lifecycle
 from upperhand.store.connection import Store
-from upperhand.store.ledger import Commit, Ledger, Openings, closed_before
+from upperhand.store.ledger import closed_before, read_open
 from upperhand.store.mirror import LedgerChanged, Mirror
-from upperhand.store.records import PULLED, SELECTED, Decision
-from upperhand.streaming.control import read_control
 from upperhand.streaming.reader import Reader
 
-_BATCH = 5000
-_decode = msgspec.json.Decoder(Selection).decode
+# A selector that lost nothing may have read on for a moment before another noticed the loss.
+_LOOK_BACK = 10_000
+_NEWEST = 20
+_CATCHING_UP = "its data has gone back or was replaced, and is being restored from Kafka"
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +37,20 @@ class Keeper:
         self._config, self._store, self._reader, self._max_open = config, store, reader, max_open
         self._renewing = asyncio.Lock()
         self.session = Session(config, mirror, reader, max_open)
+        self.flushes: list[Callable[[], Awaitable[None]]] = []
+        """Once these return, Kafka has every selection that this process has given out."""
+
+    async def check(self) -> None:
+        """At the start: Redis may have gone back while no selector was there to see it."""
+        session = self.session
+        try:
+            with self._store.reaching():
+                control = await restore_arms(self._config, session.mirror)
+                await restore_imports(self._config, session.mirror, control)
+                if await self._lacks_newest_selections(session):
+                    raise LedgerChanged
+        except LedgerChanged:
+            await self.renew(session)
 
     async def renew(self, failed: Session) -> None:
         """Returns once there is a newer session, however long that takes."""
@@ -46,80 +58,60 @@ class Keeper:
             if self.session is not failed:
                 return
             metrics.RECOVERIES.inc()
-            health.down("Redis", "its data has gone back or was replaced", seen_by="recovery")
-            told = ""
+            health.down("Redis", _CATCHING_UP, seen_by="recovery", anew=True)
+            told = False
             while self.session is failed:
                 try:
-                    self.session = await self._recover()
+                    self.session = await self._recover(failed)
                 except (Wiped, Unreachable, LedgerChanged) as error:
-                    if str(error) != told:
-                        log.error(told := str(error))
-                    health.down("Redis", told, seen_by="recovery")
+                    if isinstance(error, Wiped) and not told:
+                        log.error("%s", error)
+                        told = True
+                    health.down("Redis", str(error), seen_by="recovery")
                     await asyncio.sleep(1)
             health.up("Redis", seen_by="recovery")
 
-    async def _recover(self) -> Session:
+    async def _recover(self, failed: Session) -> Session:
         config, store = self._config, self._store
-        mirror = await open_ledger(config, store)
-        session = Session(config, mirror, self._reader, self._max_open)
+        for flush in self.flushes:
+            await flush()
         with store.reaching():
-            await apply_arm_changes(mirror, await read_control(config))
+            await check_in_use(config, store)
+            # Other selectors may not be able to tell that what they remember is gone.
+            await lifecycle.rename(store, failed.mirror.ledger, lifecycle.Stage.IN_USE)
+            session = Session(
+                config, await open_ledger(config, store), self._reader, self._max_open
+            )
+            since = min((await lifecycle.read_through(store)).values(), default=0) - _LOOK_BACK
+            control = await restore_arms(config, session.mirror)
+            module = await asyncio.to_thread(import_module, "upperhand.log.omissions")  # and Arrow
+            omissions = module.Omissions.of(control)
             # Requests will be read again, and must get the arms that their visitors were shown.
-            longest = max((live.window for live in session.experiments.values()), default=0)
-            since = await closed_before(mirror) - longest
             async with Reader(config) as reader:
                 async for _, records in reader.scan_topic(config.topics.selections, since):
-                    selections = decode_selections([record.value for record in records])
-                    await reopen(selections, session.experiments, mirror, session.from_kafka)
+                    await reopen(decode_selections(records), session, omissions)
+            await restore_imports(config, session.mirror, control)
+            if await lifecycle.count_open(store) >= self._max_open:
+                log.error(
+                    "max_open was too low to put back every decision; run `upperhand rebuild`"
+                )
         session.restored_at = time.monotonic()
         return session
 
-
-def decode_selections(values: Sequence[bytes | None]) -> list[Selection]:
-    """Those that opened a decision."""
-    selections = []
-    for value in values:
-        try:
-            selection = _decode(value or b"")
-        except DECODING_ERRORS:
-            continue
-        if selection.arm and not selection.reason and selection.time.tzinfo:
-            selections.append(selection)
-    return selections
-
-
-async def reopen(
-    selections: Sequence[Selection], experiments: Experiments, mirror: Mirror, ledger: Ledger
-) -> None:
-    """Opens again the decisions of these selections, unless the ledger has or had them."""
-    selections = [selection for selection in selections if selection.experiment in experiments]
-    for name in {selection.experiment for selection in selections}:
-        arms = (s.arm or "" for s in selections if s.experiment == name)
-        if new := experiments[name].unknown(arms):
-            await register_arms(mirror.store, experiments[name].number, new)
-            await mirror.refresh()
-    for first in range(0, len(selections), _BATCH):
-        openings = Openings()
-        for s in selections[first : first + _BATCH]:
-            live = experiments[s.experiment]
-            openings.experiments.append(live.number)
-            openings.ids.append(s.id)
-            openings.decisions.append(
-                Decision(
-                    stage=PULLED if live.rules.pull_at_selection else SELECTED,
-                    arm=live.roster.numbers.get(s.arm or "", 0),
-                    opened=to_milliseconds(s.time),
-                    window=live.window,
-                    lead=0,
-                    affinity=s.affinity or 1,
-                    user=s.user or "",
-                    propensity=s.propensity or 0,
-                    policy=s.policy,
-                    model=s.model or 0,
-                    holdout=s.holdout,
-                    eligible=s.eligible or 0,
-                    only=False,
-                    exclude=False,
-                )
+    async def _lacks_newest_selections(self, session: Session) -> bool:
+        """A ledger that has gone back has lost its newest decisions first."""
+        async with Reader(self._config) as reader:
+            partitions = await reader.partitions([self._config.topics.selections])
+            first, end = (
+                await reader.start_offsets(partitions),
+                await reader.end_offsets(partitions),
             )
-        await ledger.commit(Commit(openings, restoring=True))
+            start = {key: max(first[key], end[key] - _NEWEST) for key in partitions}
+            newest = [s async for _, run in reader.scan(start, end) for s in decode_selections(run)]
+        missing = [
+            to_milliseconds(selection.time)
+            for selection in newest
+            if (live := session.experiments.get(selection.experiment))
+            and not await read_open(session.mirror, live.number, selection.id)
+        ]
+        return bool(missing) and max(missing) >= await closed_before(session.mirror)

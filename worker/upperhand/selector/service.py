@@ -10,6 +10,7 @@ from upperhand.config import Config
 from upperhand.health import health
 from upperhand.policies import warm_up
 from upperhand.selector.agent import Agent
+from upperhand.selector.checkpoints import Checkpointer
 from upperhand.selector.choosing import Chooser
 from upperhand.selector.closing import Closer
 from upperhand.selector.direct import Direct
@@ -58,6 +59,8 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         app = WholeFetchApp(
             config, "selector", topics, agent.handle, tick=TICK, leading=agent.leading
         )
+        keeper.flushes += direct.publish, publisher.flush
+        await keeper.check()
         await loader.load(keeper.session)
 
         start_counters_at_zero(config)
@@ -80,6 +83,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             direct.publish_forever(),
             _every(TICK, "watermark", closer.note_ends, keeper),
             _every(TICK, "close", closer.close, keeper),
+            _every(TICK, "checkpoint", Checkpointer(config, closer).write_if_due, keeper),
             _every(TICK, "model", loader.load, keeper),
             _every(1.0, "review", Reviewer(chooser).review, keeper),
             asyncio.to_thread(warm_up, policies),

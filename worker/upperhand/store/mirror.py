@@ -15,7 +15,17 @@ from upperhand.store.connection import Store, lua
 from upperhand.store.records import ARMS, Scale
 from upperhand.store.roster import Roster
 
-_KEYS = ("state", "totals", "journal", "open", "due", "chunks", "outbox", "arm_states")
+KEYS: tuple[str, ...] = (
+    "state",
+    "totals",
+    "journal",
+    "open",
+    "due",
+    "chunks",
+    "outbox",
+    "arm_states",
+)
+KEYS += ("read_through", "claimed")
 
 
 class LedgerChanged(UpperhandError):
@@ -35,8 +45,8 @@ class Mirror:
         self.rosters: dict[str, Roster] = {}
         self.numbered: dict[int, Roster] = {}
         self.fresh_at = 0.0
-        self.keys = [store.key(name) for name in (*_KEYS, "read_through")]
-        self._ledger, self._rebuilding = ledger, rebuilding
+        self.keys = [store.key(name) for name in KEYS]
+        self.ledger, self._rebuilding = ledger, rebuilding
         self._journal = self._revision = 0
         self._revisions: dict[bytes, bytes] = {}
         self._updating = asyncio.Lock()
@@ -60,7 +70,7 @@ class Mirror:
     async def call(self, script: str, call: dict[str, Any], *arguments: bytes) -> bytes:
         """Runs one of the ledger's scripts, and returns its result."""
         known = self._journal
-        call |= {"ledger": self._ledger, "journal": known, "revision": self._revision}
+        call |= {"ledger": self.ledger, "journal": known, "revision": self._revision}
         call["rebuilding"] = self._rebuilding
         asked_at = time.monotonic()
         status, *reply = await self.store.script(script)(

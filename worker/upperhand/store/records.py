@@ -13,6 +13,8 @@ FORMAT = 1
 ARMS = 1 << 17
 SELECTED, PULLED, JOINED = 1, 2, 3
 REWARD = -1
+RESTORED = -1
+"""The `lead` of a decision made from its selection, until its request is read again."""
 
 
 class Tally(IntEnum):

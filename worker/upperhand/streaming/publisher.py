@@ -49,6 +49,7 @@ class Publisher:
         self._compression = compression
         self._producer: AIOKafkaProducer | None = None
         self._connecting = asyncio.Lock()
+        self._waiting: set[object] = set()
 
     async def __aenter__(self) -> Self:
         await bootstrap(self._kafka, self._connect())
@@ -81,6 +82,19 @@ class Publisher:
 
     async def publish_patiently(self, parcels: Sequence[Parcel]) -> None:
         """Waits for as long as Kafka is away. Records may arrive twice."""
+        self._waiting.add(call := object())
+        try:
+            await self._publish_until_confirmed(parcels)
+        finally:
+            self._waiting.remove(call)
+
+    async def flush(self) -> None:
+        """Waits for the calls of `publish_patiently` that are under way now."""
+        calls = self._waiting.copy()
+        while calls & self._waiting:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    async def _publish_until_confirmed(self, parcels: Sequence[Parcel]) -> None:
         while True:
             try:
                 await self.publish(parcels)

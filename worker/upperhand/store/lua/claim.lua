@@ -18,4 +18,7 @@ for _, name in ipairs(redis_call('ZRANGE', DUE, '-inf', '(' .. before, 'BYSCORE'
   bytes = bytes + #chunks[#names]
   redis_call('ZADD', DUE, before + HIDDEN_FOR, name)
 end
+if #names > 0 then
+  redis_call('SADD', CLAIMED, unpack(names))
+end
 return { before, names, chunks }

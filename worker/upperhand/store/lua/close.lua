@@ -95,6 +95,7 @@ in_pieces('HDEL', OPEN, gone)
 in_pieces('HSET', OPEN, writes)
 in_pieces('HDEL', CHUNKS, call.chunks)
 in_pieces('ZREM', DUE, call.chunks)
+in_pieces('SREM', CLAIMED, call.chunks)
 
 local result = '\146' .. pack(indexes) .. array_of(outcomes)
 local fields = { 'closed', math.max(state.closed, before) }

@@ -44,6 +44,10 @@ local function answer_repeat(index, key, packed, drafted, experiment)
   -- Feedback waits for the earliest request, whichever was read first.
   if now - lead < record[OPENED] - record[LEAD] and not call.restoring then
     local joined = (joining[key] or reopen(key, packed, experiment)).record
+    local request = joined[LEAD] < 0 and unpack_one(drafted)
+    if request and request[ELIGIBLE] == joined[ELIGIBLE] then -- restored, and so without its lists
+      joined[ONLY], joined[EXCLUDE] = request[ONLY], request[EXCLUDE]
+    end
     joined[LEAD] = math.max(joined[LEAD], record[OPENED] - (now - lead))
   end
   record[EVENTS] = nil

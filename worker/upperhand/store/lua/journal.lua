@@ -1,6 +1,7 @@
 -- The keys, and the reply that keeps a selector's mirror of the totals current.
 
-local STATE, TOTALS, JOURNAL, OPEN, DUE, CHUNKS, OUTBOX, ARM_STATES, READ_THROUGH = unpack(KEYS)
+local STATE, TOTALS, JOURNAL, OPEN, DUE, CHUNKS, OUTBOX, ARM_STATES, READ_THROUGH, CLAIMED =
+  unpack(KEYS)
 local redis_call, pack, unpack_one = redis.call, cmsgpack.pack, cmsgpack.unpack
 local call = unpack_one(ARGV[1])
 
