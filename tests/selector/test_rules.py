@@ -29,7 +29,19 @@ async def test_a_repeated_request_gets_the_same_selection(make_rig):
     rig = await make_rig(arms=[str(n) for n in range(50)])
     [first] = await select(rig, {"id": "1", "user": "u"})
     rig.now += 5000
-    assert await select(rig, {"id": "1", "user": "u"}, {"id": 1, "arms": []}) == [first, first]
+    repeats = {"id": "1", "user": "u"}, {"id": 1, "user": "u", "arms": []}
+    assert await select(rig, *repeats) == [first, first]
+
+
+async def test_an_outcome_has_the_first_requests_user_however_its_id_came_due(make_rig):
+    rig = await make_rig()
+    rig.append("impressions", {"id": "1", "user": "shown"}, time=-2000)
+    await rig.read()
+    await select(rig, {"id": "1", "user": "first"}, {"id": "1", "user": "second"})
+    rig.now += 1000
+    await select(rig, {"id": "1", "user": "third"}, {"id": "2"})
+    await rig.close(9000)
+    assert [outcome["user"] for outcome in await outcomes(rig)] == ["first"]
 
 
 async def test_a_repeat_gets_no_arm_while_its_arm_is_paused(make_rig):

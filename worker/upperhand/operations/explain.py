@@ -16,10 +16,9 @@ from upperhand.log import outcomes_of, read_log, read_omissions
 from upperhand.messages import Outcome, Rejected, Selection, to_milliseconds, to_time
 from upperhand.selector.checks import DECODING_ERRORS
 from upperhand.selector.decoding import Decoder, Pile
-from upperhand.selector.output import selections_of
 from upperhand.store.catalog import ledger_id
 from upperhand.store.connection import Store
-from upperhand.store.ledger import Openings, read_open
+from upperhand.store.ledger import read_open
 from upperhand.store.mirror import Mirror
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Record, Run
@@ -110,15 +109,11 @@ async def _look_in_redis(config: Config, story: Story, period: Period) -> None:
                 return
             if not (record := await read_open(mirror, roster.number, story.id)):
                 return
-            await mirror.refresh()
     openers = (event.time for event in record.events or () if event.named > 0)
     opened = record.opened if record.arm else min(openers, default=None)
     if opened is not None and _within(opened, period):
         story.state, story.opened = "open", to_time(opened)
         story.closes = to_time(opened + record.window)
-        if record.arm:
-            openings = Openings([roster.number], [story.id], [record])
-            [story.selection] = selections_of(openings, None, mirror.numbered)
 
 
 async def _look_in_log(config: Config, story: Story, period: Period) -> None:

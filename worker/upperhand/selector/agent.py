@@ -3,25 +3,25 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Mapping
 
 from upperhand import metrics
 from upperhand.clock import milliseconds
 from upperhand.config import Config
 from upperhand.errors import Unreachable
 from upperhand.health import health
-from upperhand.messages import Outcome, Selection
+from upperhand.messages import Outcome
 from upperhand.selector.admission import admit
 from upperhand.selector.choosing import Chooser
 from upperhand.selector.decoding import Decoder
 from upperhand.selector.feedback import count_messages, feedback_of, take_unprompted, times_of
 from upperhand.selector.fences import name_of
-from upperhand.selector.output import draft_of, parcels_of, selections_of
+from upperhand.selector.output import draft_of, parcels_of
 from upperhand.selector.recovery import Keeper
+from upperhand.selector.rendering import Answers, answers_of
 from upperhand.selector.session import Session
 from upperhand.selector.watermarks import Watermarks
-from upperhand.store.ledger import Commit
+from upperhand.store.batch import Commit
 from upperhand.store.mirror import LedgerChanged, Stale
 from upperhand.store.records import ARMS, Tally
 from upperhand.streaming.fetch import Fetch
@@ -29,7 +29,7 @@ from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.runs import Partition, Run
 
 # Redis does nothing else while it commits a batch.
-BATCH_EVENTS = 8000
+BATCH_EVENTS = 4000
 _SAME_INCIDENT = 30.0
 
 
@@ -77,10 +77,11 @@ class Agent:
         session.fences.moved(moves)
 
         if entry:
-            selections = selections_of(openings, entry.amendments(), session.mirror.numbered)
-            await self._publisher.publish_patiently(parcels_of(draft, selections, self._topics))
+            answers = answers_of(openings, entry.amendments(), session.mirror.numbered)
+            parcels = parcels_of(draft, answers.encoded(), self._topics)
+            await self._publisher.publish_patiently(parcels)
             ledger.delivered(entry)
-            count_fallbacks(selections)
+            count_fallbacks(answers)
         count_messages(inbox, unprompted, experiments)
         if leads:
             metrics.LATENCY.observe((milliseconds() - now + max(leads)) / 1000)
@@ -124,9 +125,9 @@ class Agent:
         return {name_of(partition): time for partition, time in times if time}
 
 
-def count_fallbacks(selections: Sequence[Selection]) -> None:
-    for selection in filter(attrgetter("reason"), selections):
-        metrics.FALLBACKS.labels(selection.experiment, selection.reason).inc()
+def count_fallbacks(answers: Answers) -> None:
+    for labels, count in Counter(answers.reasons()).items():
+        metrics.FALLBACKS.labels(*labels).inc(count)
 
 
 def _tally(unprompted: list[Outcome], session: Session) -> list[tuple[int, int, float]]:

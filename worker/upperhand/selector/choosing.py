@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, repeat
 from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
+from upperhand.columns import distinct, picked
 from upperhand.messages import Request
 from upperhand.policies import POLICIES, Batch, Eligibility, choose, in_holdout
 from upperhand.selector.admission import Experiments
 from upperhand.selector.live import Live, ServedModel
-from upperhand.store.ledger import Openings
+from upperhand.store.batch import Openings
 from upperhand.store.records import PULLED, SELECTED, Decision
 from upperhand.users import user_keys
 
@@ -30,69 +32,98 @@ class Chooser:
         self, experiments: Experiments, requests: Sequence[Request], leads: Sequence[int], now: int
     ) -> Openings:
         """`leads` is how long each request has waited. The order of the requests is kept."""
-        names, ids = list(map(_experiment, requests)), list(map(str, map(_id, requests)))
+        names, users = list(map(_experiment, requests)), _names(list(map(_user, requests)))
+        openings = Openings(list(map(str, map(_id, requests))), users, [0] * len(requests))
         if len(set(names)) == 1:
             live = experiments[names[0]]
-            return Openings([live.number] * len(ids), ids, self._draft(live, requests, leads, now))
+            openings.decisions, openings.kinds = self._draft(live, requests, users, leads, now)
+            openings.experiments = [live.number] * len(openings.decisions)
+            return openings
 
         places: dict[str, list[int]] = {name: [] for name in set(names)}
         for place, name in enumerate(names):
             places[name].append(place)
-        decisions: list[Any] = [None] * len(requests)
         for name, own in places.items():
-            drafted = self._draft(
-                experiments[name], [requests[i] for i in own], [leads[i] for i in own], now
+            live, first = experiments[name], len(openings.decisions)
+            decisions, kinds = self._draft(
+                live, picked(requests, own), picked(users, own), picked(leads, own), now
             )
-            for place, decision in zip(own, drafted, strict=True):
-                decisions[place] = decision
-        return Openings([experiments[name].number for name in names], ids, decisions)
+            openings.decisions += decisions
+            openings.experiments += [live.number] * len(decisions)
+            for place, kind in zip(own, kinds, strict=True):
+                openings.kinds[place] = first + kind
+        return openings
 
     def _draft(
-        self, live: Live, requests: Sequence[Request], leads: Sequence[int], now: int
-    ) -> list[Decision]:
+        self,
+        live: Live,
+        requests: Sequence[Request],
+        users: list[str | None],
+        leads: Sequence[int],
+        now: int,
+    ) -> tuple[list[Decision], list[int]]:
+        """The distinct decisions, and which of them each request has."""
         live.update()
         settings, batch = live.settings, Batch(len(requests), self.crowd)
-        users = ["" if user is None else str(user) for user in map(_user, requests)]
         only: Iterable[Any] = repeat(False)
         exclude, held_out = only, only
         eligible: Iterable[int] = repeat(live.in_play)
-        policies: Iterable[str] = repeat(settings.policy)
         versions: Iterable[int] = repeat(0)
 
-        if any(r.arms is not None or r.exclude for r in requests):
+        if list(map(_lists, requests)).count((None, None)) < len(requests):
             batch.eligibility, only, exclude, eligible = _eligibility(live, requests)
         if settings.holdout:
             # A visitor with no name is a user of their own.
             who = [user or str(request.id) for user, request in zip(users, requests, strict=True)]
             batch.holdout = in_holdout(user_keys(who), live.name, settings.holdout)
             held_out = batch.holdout.tolist()
-            policies = [HOLDOUT_POLICY if held else settings.policy for held in held_out]
         if (served := self._models.get(live.name)) and POLICIES[settings.policy].personal:
             versions = _personalise(batch, live, served, users)
 
         choices = choose(live.rules, live.statistics, batch, self._rng)
-        return list(
-            map(
-                Decision,
-                repeat(PULLED if live.rules.pull_at_selection else SELECTED),
-                (choices.arm + 1).tolist(),
-                repeat(now),
-                repeat(live.window),
-                leads,
-                repeat(1) if choices.affinity is None else choices.affinity.tolist(),
-                users,
-                choices.propensity.tolist(),
-                policies,
-                versions,
-                held_out,
-                eligible,
-                only,
-                exclude,
-            )
+        varying: Any = [
+            (choices.arm + 1).tolist(),
+            leads,
+            map(bool, users),
+            choices.propensity.tolist(),
+            held_out,
+        ]
+        if batch.eligibility is None and batch.affinity is None:
+            rows, kinds = distinct(zip(*varying, strict=False))
+            varying = zip(*rows, strict=True)
+        else:  # hardly any two are alike
+            kinds = list(range(len(requests)))
+        arms, leads, has_user, propensities, held_out = varying
+        policy = (settings.policy, HOLDOUT_POLICY).__getitem__
+        decisions = map(
+            Decision,
+            repeat(PULLED if live.rules.pull_at_selection else SELECTED),
+            arms,
+            repeat(now),
+            repeat(live.window),
+            leads,
+            repeat(1) if choices.affinity is None else choices.affinity.tolist(),
+            has_user,
+            propensities,
+            map(policy, held_out),
+            versions,
+            held_out,
+            eligible,
+            only,
+            exclude,
         )
+        return list(decisions), kinds
 
 
-def _personalise(batch: Batch, live: Live, served: ServedModel, users: list[str]) -> list[int]:
+def _names(users: list[Any]) -> list[str | None]:
+    if set(map(type, users)) <= {str, NoneType} and "" not in users:
+        return users
+    return [None if user is None else str(user) or None for user in users]
+
+
+def _personalise(
+    batch: Batch, live: Live, served: ServedModel, users: list[str | None]
+) -> list[int]:
     """Gives the batch its affinities. Returns the version for each request that the model knows."""
     model = served.model
     user_rows, arm_rows = model.user_rows(user_keys(users)), live.model_rows(served)

@@ -5,16 +5,19 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from upperhand.clock import milliseconds
+from upperhand.columns import picked
 from upperhand.config import Config
 from upperhand.health import health
-from upperhand.messages import Request, Selection
+from upperhand.messages import Request
 from upperhand.selector.admission import admit_requests
 from upperhand.selector.agent import BATCH_EVENTS, count_fallbacks
 from upperhand.selector.choosing import Chooser
-from upperhand.selector.output import UNAVAILABLE, Draft, encode, selections_of, with_lists
+from upperhand.selector.output import Draft
 from upperhand.selector.recovery import Keeper
+from upperhand.selector.rendering import Answers, answers_of
 from upperhand.selector.session import Session
-from upperhand.store.ledger import Commit, Ledger, Openings
+from upperhand.store.batch import Commit, Openings
+from upperhand.store.ledger import Ledger
 from upperhand.store.mirror import LedgerChanged
 from upperhand.store.outbox import Entry
 from upperhand.streaming.publisher import Parcel, Publisher
@@ -29,7 +32,7 @@ class _Gathering:
     session: Session
     requests: list[Request] = field(default_factory=list)
     openings: Openings | None = None
-    answers: asyncio.Future[list[Selection]] = field(default_factory=asyncio.Future)
+    answers: asyncio.Future[list[bytes]] = field(default_factory=asyncio.Future)
 
 
 class Direct:
@@ -40,12 +43,12 @@ class Direct:
         self._chooser, self._publisher = chooser, publisher
         self._queue: asyncio.Queue[_Gathering] = asyncio.Queue()
         self._gathering: _Gathering | None = None
-        self._unpublished: list[Selection] = []
+        self._unpublished: list[bytes] = []
         self._entries: list[tuple[Entry, Session]] = []
         self._to_publish = asyncio.Event()
 
-    async def select(self, requests: list[Request]) -> list[Selection]:
-        """Answers within the deadline, without the ledger if it must."""
+    async def select(self, requests: list[Request]) -> list[bytes]:
+        """The selections as JSON. Answers within the deadline, without the ledger if it must."""
         gathering = self._gathering
         if gathering is None or len(gathering.requests) > BATCH_EVENTS:
             gathering = self._gathering = _Gathering(self._keeper.session)
@@ -74,16 +77,16 @@ class Direct:
         self._stop_gathering(gathering)
         await admit_requests(gathering.requests, session.experiments, session.mirror)
         openings = self._draft(gathering)
-        draft = Draft(openings.experiments, openings.ids, over_http=True)
+        draft = Draft.of(openings, over_http=True)
         entry = await ledger.commit(Commit(openings, draft=draft.packed))
         if entry is None:  # the first reply was lost, and another selector has published it
             self._give_up(gathering)
             return
-        selections = selections_of(openings, entry.amendments(), session.mirror.numbered)
-        self._answer(gathering, selections)
-        self._publish_soon(
-            with_lists(selections, openings, session.mirror.numbered), (entry, session)
-        )
+        amendments, rosters = entry.amendments(), session.mirror.numbered
+        selections = self._answer(gathering, answers_of(openings, amendments, rosters))
+        if any(decision.only or decision.exclude for decision in openings.decisions):
+            selections = answers_of(openings, amendments, rosters, with_lists=True).encoded()
+        self._publish_soon(selections, (entry, session))
 
     def _give_up(self, gathering: _Gathering) -> None:
         """A commit that lands after all holds these same arms, so feedback is credited rightly."""
@@ -91,10 +94,8 @@ class Direct:
             return
         self._stop_gathering(gathering)
         in_flight = gathering.openings is not None
-        selections = selections_of(self._draft(gathering), None, gathering.session.mirror.numbered)
-        for selection in selections:
-            selection.reason = selection.reason or UNAVAILABLE
-        self._answer(gathering, selections)
+        answers = answers_of(self._draft(gathering), None, gathering.session.mirror.numbered)
+        selections = self._answer(gathering, answers)
         if not in_flight:
             self._publish_soon(selections, None)
 
@@ -109,16 +110,16 @@ class Direct:
             gathering.openings = self._chooser.draft(experiments, requests, leads, milliseconds())
         return gathering.openings
 
-    def _answer(self, gathering: _Gathering, selections: list[Selection]) -> None:
+    def _answer(self, gathering: _Gathering, answers: Answers) -> list[bytes]:
+        selections = answers.encoded()
         if not gathering.answers.done():
             gathering.answers.set_result(selections)
-            count_fallbacks(selections)
-            for name, count in Counter(selection.experiment for selection in selections).items():
+            count_fallbacks(answers)
+            for name, count in Counter(picked(answers.experiments, answers.kinds)).items():
                 gathering.session.experiments[name].requests.inc(count)
+        return selections
 
-    def _publish_soon(
-        self, selections: list[Selection], entry: tuple[Entry, Session] | None
-    ) -> None:
+    def _publish_soon(self, selections: list[bytes], entry: tuple[Entry, Session] | None) -> None:
         if len(self._unpublished) < _MOST_UNPUBLISHED:
             self._unpublished += selections
             self._entries += [entry] if entry else []
@@ -134,8 +135,9 @@ class Direct:
         self._to_publish.clear()
         selections, entries = self._unpublished, self._entries
         self._unpublished, self._entries = [], []
-        values = list(map(encode, selections))
-        await self._publisher.publish_patiently([Parcel(self._config.topics.selections, values)])
+        await self._publisher.publish_patiently(
+            [Parcel(self._config.topics.selections, selections)]
+        )
         for entry, session in entries:
             # The closing writer makes a call soon even when no more requests come.
             session.closing.delivered(entry)

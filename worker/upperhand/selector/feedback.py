@@ -8,7 +8,7 @@ from typing import Any
 from upperhand.messages import Impression, Outcome, Reward, to_time
 from upperhand.selector.admission import Experiments
 from upperhand.selector.decoding import Inbox, Pile
-from upperhand.store.ledger import Feedback
+from upperhand.store.batch import Feedback
 from upperhand.store.records import REWARD
 from upperhand.streaming.runs import Partition, Record
 
@@ -93,7 +93,7 @@ def _add_impressions(
 def count_messages(inbox: Inbox, unprompted: list[Outcome], experiments: Experiments) -> None:
     inbox.count_rejections()
     rewards: list[Any] = [*inbox.rewards.messages, *unprompted]
-    kinds = inbox.requests.messages, inbox.impressions.messages, rewards
+    kinds: list[list[Any]] = [inbox.requests.messages, inbox.impressions.messages, rewards]
     for counter, messages in zip(("requests", "impressions", "rewards"), kinds, strict=True):
         if messages:
             for name, count in Counter(map(_experiment, messages)).items():

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from operator import attrgetter
 
 from upperhand import metrics
-from upperhand.store.ledger import Fence, read_fences
+from upperhand.store.batch import Fence
+from upperhand.store.ledger import read_fences
 from upperhand.store.lifecycle import read_through
 from upperhand.store.mirror import Mirror
 from upperhand.streaming.reader import Reader

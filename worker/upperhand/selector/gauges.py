@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import get_args
 
-
 from upperhand import metrics
 from upperhand.clock import milliseconds
 from upperhand.config import Config
@@ -13,7 +12,7 @@ from upperhand.policies import Counter, Statistics, summarise
 from upperhand.selector.checks import Cause
 from upperhand.selector.closing import Closer
 from upperhand.selector.live import Live
-from upperhand.selector.output import REASONS
+from upperhand.selector.rendering import REASONS
 from upperhand.selector.session import Session
 from upperhand.selector.upkeep import ModelLoader
 from upperhand.store.records import Tally

@@ -13,8 +13,8 @@ from upperhand.selector.checks import DECODING_ERRORS
 from upperhand.selector.live import Live
 from upperhand.selector.session import Session
 from upperhand.store import imports
+from upperhand.store.batch import Commit, Openings
 from upperhand.store.catalog import register_arms
-from upperhand.store.ledger import Commit, Openings
 from upperhand.store.mirror import Mirror
 from upperhand.store.records import PULLED, RESTORED, SELECTED, Decision
 from upperhand.streaming.control import Control
@@ -61,8 +61,10 @@ async def reopen(selections: Sequence[Selection], session: Session, omissions: "
     for first in range(0, len(selections), _BATCH):
         some = selections[first : first + _BATCH]
         openings = Openings(
-            [experiments[s.experiment].number for s in some],
             [s.id for s in some],
+            [s.user or None for s in some],
+            list(range(len(some))),
+            [experiments[s.experiment].number for s in some],
             [_decision(s, experiments[s.experiment]) for s in some],
         )
         await session.from_kafka.commit(Commit(openings, restoring=True))
@@ -85,7 +87,7 @@ def _decision(s: Selection, live: Live) -> Decision:
         window=live.window,
         lead=RESTORED,
         affinity=s.affinity or 1,
-        user=s.user or "",
+        has_user=bool(s.user),
         propensity=s.propensity or 0,
         policy=s.policy,
         model=s.model or 0,

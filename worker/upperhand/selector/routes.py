@@ -20,8 +20,8 @@ from upperhand.selector.admission import check_arms, check_reward, settle_experi
 from upperhand.selector.checks import DECODING_ERRORS, SURELY_SMALL, Unusable, check_shape
 from upperhand.selector.decoding import M
 from upperhand.selector.direct import Direct
-from upperhand.selector.output import encode
 from upperhand.selector.recovery import Keeper
+from upperhand.selector.rendering import encode
 from upperhand.streaming.publisher import Parcel, Publisher, spread_of
 
 JSON = "application/json"
@@ -49,7 +49,7 @@ def routes(
         started = time.perf_counter()
         selections = await direct.select(requests) if requests else []
         metrics.HTTP_LATENCY.observe(time.perf_counter() - started)
-        return selections
+        return list(map(msgspec.Raw, selections))
 
     def forward(topic: str) -> Callable[[list[Any]], Awaitable[None]]:
         async def send(messages: list[Any]) -> None:

@@ -1,76 +1,28 @@
 """The open decisions: one atomic call opens and joins a batch, and another closes what is due."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 
 from upperhand import limits
 from upperhand.clock import milliseconds
+from upperhand.columns import picked
+from upperhand.store.batch import Commit, Fence, pack
 from upperhand.store.connection import lua
 from upperhand.store.mirror import Mirror, for_lua
 from upperhand.store.outbox import Entry, entry_name, fields_of
-from upperhand.store.records import ARMS, Decision, Open, decision_keys
+from upperhand.store.records import Chunk, Open, decision_keys
 
 _WRITING = ("journal", "totals", "rules", "writing")
 _encode = msgspec.msgpack.Encoder().encode
-_decode_chunk = msgspec.msgpack.Decoder(tuple[list[int], list[str]]).decode
-
-
-@dataclass(slots=True)
-class Openings:
-    """A column each for the requests' experiment numbers, ids and drafted decisions."""
-
-    experiments: list[int] = field(default_factory=list)
-    ids: list[str] = field(default_factory=list)
-    decisions: list[Decision] = field(default_factory=list)
-
-
-@dataclass(slots=True)
-class Feedback:
-    """Impressions and rewards, in columns. `records.Event` says what the last five hold."""
-
-    experiments: list[int] = field(default_factory=list)
-    ids: list[str] = field(default_factory=list)
-    times: list[int] = field(default_factory=list)
-    orders: list[int] = field(default_factory=list)
-    named: list[int] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
-    numbers: list[float] = field(default_factory=list)
-
-
-class Fence(NamedTuple):
-    """Every record before `offset` is counted, and none of them is newer than `time`."""
-
-    offset: int = 0
-    time: int = 0
-
-    @property
-    def text(self) -> str:
-        return f"{self.offset} {self.time}" if self.offset else ""
-
-
-@dataclass(slots=True)
-class Commit:
-    openings: Openings = field(default_factory=Openings)
-    feedback: Feedback = field(default_factory=Feedback)
-    draft: bytes = b""
-    """What else the batch's output is made from. Empty if it has no output."""
-    fences: Mapping[str, tuple[Fence, Fence]] = field(default_factory=dict)
-    """For each partition, where its fence must be and where it goes."""
-    read_through: Mapping[str, int] = field(default_factory=dict)
-    """For some partitions, a time before which they hold no record that is not counted."""
-    additions: Sequence[tuple[int, int, float]] = ()
-    restoring: bool = False
-    """The openings are selections that were published before, and some may have closed."""
+_decode_chunk = msgspec.msgpack.Decoder(Chunk).decode
 
 
 class Claim(NamedTuple):
     before: int
-    chunks: list[str]
-    experiments: list[int]
-    ids: list[str]
+    names: list[str]
+    chunks: list[bytes]
 
 
 class Ledger:
@@ -103,11 +55,7 @@ class Ledger:
     async def commit(self, commit: Commit) -> Entry | None:
         """Returns what is now in the outbox, if anything."""
         openings, feedback = commit.openings, commit.feedback
-        records = list(map(_encode, openings.decisions))
-        array = b"\xdd" + len(records).to_bytes(4) + b"".join(records)
-        pairs = zip(openings.experiments, openings.decisions, strict=True)
-        slots = [experiment * ARMS + decision.arm for experiment, decision in pairs]
-        chunks = _chunks(openings)
+        packed, chunks = pack(openings, feedback)
         call = {
             "fences": [
                 (f"fence:{name}", old.text, new.text) for name, (old, new) in commit.fences.items()
@@ -120,19 +68,9 @@ class Ledger:
             "max_open": self._max_open,
             "max_feedback": limits.FEEDBACK_IN_DECISION,
         }
-        name, result = await self._call(
-            lua(*_WRITING, "commit"),
-            call,
-            commit.draft,
-            b"".join(decision_keys(openings.experiments, openings.ids)),
-            array,
-            _encode((slots, list(map(len, records)))),
-            b"".join(decision_keys(feedback.experiments, feedback.ids)),
-            _encode((feedback.experiments, feedback.times, feedback.named, any(feedback.texts))),
-            _encode((feedback.ids, feedback.orders, feedback.texts, feedback.numbers)),
-            *chunks.values(),
-        )
-        return Entry(name, result, draft=commit.draft, records=array) if result else None
+        script = lua(*_WRITING, "commit")
+        name, result = await self._call(script, call, commit.draft, *packed, *chunks.values())
+        return Entry(name, result, draft=commit.draft, records=packed.records) if result else None
 
     async def claim(self, partitions: Sequence[str], as_of: int, size: int) -> Claim:
         """About `size` bytes of the ids that are due, by the slowest of the input partitions.
@@ -145,28 +83,27 @@ class Ledger:
         before, names, chunks = await store.patiently(
             lambda: script(self._mirror.keys, [call]), seen_by=self._writer
         )
-        claim = Claim(before, [name.decode() for name in names], [], [])
-        for experiments, ids in map(_decode_chunk, chunks):
-            claim.experiments.extend(experiments)
-            claim.ids.extend(ids)
-        return claim
+        return Claim(before, [name.decode() for name in names], chunks)
 
     async def close(self, claim: Claim) -> Entry | None:
-        experiments, ids = claim.experiments, claim.ids
-        keys = decision_keys(experiments, ids)
-        if len(set(keys)) < len(keys):
-            places = dict(zip(keys, range(len(keys)), strict=True))
-            keys, experiments = list(places), [experiments[i] for i in places.values()]
-            ids = [ids[i] for i in places.values()]
+        experiments, ids, users = _listed(map(_decode_chunk, claim.chunks))
+        keys = decision_keys(experiments, map(str.encode, ids))
+        openings = len(users)
+        if len(ids) > openings:  # reminders may repeat each other, or an opening
+            firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True))
+            own = sorted(firsts.values())
+            keys, experiments, ids = picked(keys, own), picked(experiments, own), picked(ids, own)
+        users += [None] * (len(ids) - openings)
         if not self._mirror.numbered.keys() >= set(experiments):
             await self._mirror.store.patiently(self._mirror.refresh, seen_by=self._writer)
         call = {
             "fences": [],
             "before": claim.before,
-            "chunks": claim.chunks,
+            "chunks": claim.names,
+            "openings": openings,
             "scales": self._scales(set(experiments)),
         }
-        listed = _encode((experiments, ids))
+        listed = _encode((experiments, ids, users))
         # Closing frees memory, so it goes on when Redis is full.
         script = lua(*_WRITING, "close", flags="allow-oom")
         name, result = await self._call(script, call, listed, b"".join(keys), _encode(experiments))
@@ -198,17 +135,21 @@ class Ledger:
         return name, result
 
 
-def _chunks(openings: Openings) -> dict[int, bytes]:
-    """The ids to look at again, by when they are due."""
-    dues = [decision.opened + decision.window for decision in openings.decisions]
-    if not dues or max(dues) - min(dues) < 250:
-        return {max(dues): _encode((openings.experiments, openings.ids))} if dues else {}
-    chunks: dict[int, tuple[list[int], list[str]]] = {}
-    for due, experiment, id_ in zip(dues, openings.experiments, openings.ids, strict=True):
-        experiments, ids = chunks.setdefault(due + -due % 250, ([], []))
-        experiments.append(experiment)
-        ids.append(id_)
-    return {due: _encode(chunk) for due, chunk in chunks.items()}
+def _listed(chunks: Iterable[Chunk]) -> tuple[list[int], list[str], list[str | None]]:
+    """The experiments and ids of the openings and then the reminders, and the openings' users."""
+    experiments: list[int] = []
+    ids: list[str] = []
+    users: list[str | None] = []
+    for chunk in sorted(chunks, key=lambda chunk: chunk.users is None):
+        if skipped := set(chunk.skipped):
+            places = enumerate(chunk.places or range(len(chunk.ids)))
+            own = [index for index, place in places if place not in skipped]
+            chunk.experiments, chunk.ids = picked(chunk.experiments, own), picked(chunk.ids, own)
+            chunk.users = picked(chunk.users or [], own)
+        experiments += chunk.experiments
+        ids += chunk.ids
+        users += chunk.users or ()
+    return experiments, ids, users
 
 
 async def read_fences(mirror: Mirror, partitions: Sequence[str]) -> list[Fence]:
@@ -219,7 +160,7 @@ async def read_fences(mirror: Mirror, partitions: Sequence[str]) -> list[Fence]:
 
 async def read_open(mirror: Mirror, experiment: int, id_: str) -> Open | None:
     """Its `arm` is 0 where there is feedback but no selection."""
-    [key] = decision_keys([experiment], [id_])
+    [key] = decision_keys([experiment], [id_.encode()])
     packed = await mirror.store.redis.hget(mirror.store.key("open"), key)
     return packed and msgspec.msgpack.decode(packed, type=Open)
 

@@ -1,9 +1,11 @@
 """Output that is committed to Redis, and perhaps not yet in Kafka."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import msgspec
 
+from upperhand.columns import picked
 from upperhand.store.connection import Store
 from upperhand.store.records import Closed, Decision
 
@@ -20,8 +22,18 @@ class Amendments(msgspec.Struct, array_like=True):
 
 
 _decode_amendments = msgspec.msgpack.Decoder(Amendments).decode
-_decode_closed = msgspec.msgpack.Decoder(tuple[list[int], list[Closed]]).decode
-_decode_ids = msgspec.msgpack.Decoder(tuple[list[int], list[str]]).decode
+_decode_pulls = msgspec.msgpack.Decoder(tuple[list[int], list[int], list[int], list[Closed]]).decode
+_decode_ids = msgspec.msgpack.Decoder(tuple[Any, list[str], list[str | None]]).decode
+
+
+class Pulls(NamedTuple):
+    """Laid out as `Openings` is. `users` are those of the requests."""
+
+    ids: list[str]
+    users: list[str | None]
+    kinds: list[int]
+    experiments: list[int]
+    decisions: list[Closed]
 
 
 @dataclass(slots=True)
@@ -40,10 +52,10 @@ class Entry:
     def drafted(self) -> list[Decision]:
         return msgspec.msgpack.decode(self.records, type=list[Decision])
 
-    def closed(self) -> tuple[list[int], list[str], list[Closed]]:
-        """The pulls' experiment numbers, ids and decisions."""
-        (experiments, ids), (places, pulls) = _decode_ids(self.ids), _decode_closed(self.result)
-        return [experiments[i] for i in places], [ids[i] for i in places], pulls
+    def pulls(self) -> Pulls:
+        _, ids, users = _decode_ids(self.ids)
+        places, kinds, experiments, decisions = _decode_pulls(self.result)
+        return Pulls(picked(ids, places), picked(users, places), kinds, experiments, decisions)
 
 
 def entry_name(time: int, writer: str, sequence: int) -> str:

@@ -1,6 +1,6 @@
 """How a decision is stored. The scripts in lua/ read the same layout."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Literal
 
@@ -11,7 +11,7 @@ FORMAT = 1
 
 # A slot is `experiment * ARMS + arm`. Both are numbered from 1; arm 0 is the experiment itself.
 ARMS = 1 << 17
-SELECTED, PULLED, JOINED = 1, 2, 3
+SELECTED, PULLED = 1, 2
 REWARD = -1
 RESTORED = -1
 """The `lead` of a decision made from its selection, until its request is read again."""
@@ -26,7 +26,10 @@ class Tally(IntEnum):
 
 
 class Decision(Struct, array_like=True, gc=False):
-    """As selected. Lua arrays cannot hold nil, so 0, "" and False stand for what is absent."""
+    """As selected, but for its id and user, so that many in a batch are alike and cost as one.
+
+    Lua arrays cannot hold nil, so 0, "" and False stand for what is absent.
+    """
 
     stage: int
     arm: int
@@ -35,7 +38,7 @@ class Decision(Struct, array_like=True, gc=False):
     lead: int
     """How long before `opened` the request reached Kafka."""
     affinity: float
-    user: str
+    has_user: bool
     propensity: float
     policy: str
     model: int
@@ -46,8 +49,20 @@ class Decision(Struct, array_like=True, gc=False):
 
 
 class Closed(Decision):
-    verdict: tuple[float | bool, int] | None = None
-    """The reward and the selected arm, where there was more than a bare impression."""
+    verdict: tuple[float | bool, int, str] | None = None
+    """Where events were joined: the reward, the selected arm, and an impression's user."""
+
+
+class Chunk(Struct, array_like=True):
+    """Ids to look at when they are due: those that one batch opened, or else reminders."""
+
+    experiments: list[int]
+    ids: list[str]
+    users: list[str | None] | None = None
+    places: list[int] = []
+    """The requests' places in their batch, if it has several chunks."""
+    skipped: list[int] = []
+    """The places of those that opened nothing. The script fills this in, so it comes last."""
 
 
 class Event(Struct, array_like=True):
@@ -69,6 +84,6 @@ Scale = tuple[Literal["click", "amount", "rating"], float, float]
 """The reward type, and the lowest and highest reward."""
 
 
-def decision_keys(experiments: Iterable[int], ids: Sequence[str]) -> list[bytes]:
+def decision_keys(experiments: Iterable[int], ids: Iterable[bytes]) -> list[bytes]:
     """A 128-bit digest stands for the id, which then need be stored only once, in its chunk."""
-    return list(map(xxh3_128_digest, map(str.encode, ids), experiments))
+    return list(map(xxh3_128_digest, ids, experiments))

@@ -24,10 +24,11 @@ from upperhand.selector.closing import clock_margin
 from upperhand.selector.decoding import Decoder, Inbox, Pile
 from upperhand.selector.feedback import feedback_of, take_unprompted, times_of
 from upperhand.selector.fences import name_of
-from upperhand.selector.output import Draft, encode, parcels_of, parcels_of_entry
+from upperhand.selector.output import Draft, parcels_of, parcels_of_entry
+from upperhand.selector.rendering import encode
 from upperhand.selector.restoring import anonymise, decode_selections, reopen
 from upperhand.selector.session import Session
-from upperhand.store.ledger import Commit, Fence
+from upperhand.store.batch import Commit, Fence
 from upperhand.store.lifecycle import count_open, note_oldest_request
 from upperhand.store.records import ARMS, Tally
 from upperhand.streaming.publisher import Parcel, Publisher
@@ -144,7 +145,7 @@ class Replay:
         await session.from_kafka.commit(Commit(feedback=feedback, additions=additions))
         # Output since the checkpoint may have been lost with the outbox.
         recent = {record.offset for record in records if record.timestamp >= settled}
-        draft = Draft([], [], rejected=[encode(r) for r in inbox.rejected if r.offset in recent])
+        draft = Draft(rejected=[encode(r) for r in inbox.rejected if r.offset in recent])
         for rating in ratings:
             if to_milliseconds(rating.time) >= settled:
                 draft.unprompted.setdefault(rating.experiment, []).append(encode(rating))

@@ -5,45 +5,43 @@ if not state then
   return refusal
 end
 
-local DRAFT, REQUEST_KEYS, RECORDS, REQUESTS, FEEDBACK_KEYS, FEEDBACK, DETAILS, FIRST_CHUNK =
-  2, 3, 4, 5, 6, 7, 8, 9
+local DRAFT, KEYS_BLOB, RECORDS, REQUESTS, FEEDBACK, DETAILS, TEXTS, FIRST_CHUNK = 2, 3, 4, 5, 6, 7, 8, 9
 local byte, floor, read_head = string.byte, math.floor, cmsgpack.unpack_limit
 local scales = call.scales
 local room = call.max_open - redis_call('HLEN', OPEN)
 
-local writes, written, count = {}, {}, 0
-local joining, joining_keys = {}, {}
-local pulls, exposures = {}, {}
+-- Each id of the batch has one place in these.
+local keys = split_keys(ARGV[KEYS_BLOB])
+local records, changed, joining = get_many(OPEN, keys), {}, {}
 
 -- Takes a record out of the counters until its new events are in.
-local function reopen(key, packed, experiment)
-  local record = packed and with_events(packed) or blank_record(scales[experiment][3])
-  local decisions, strays = join(record, scales[experiment])
+local function reopen(place, experiment)
+  local packed, scale = records[place], scales[experiment]
+  local entry = { experiment = experiment, record = false, due = false, id = false }
   if packed then
-    credit(experiment, record, decisions, -1)
+    entry.record = with_events(packed)
+    local decisions, strays = join(entry.record, scale)
+    credit(experiment, entry.record, decisions, -1)
+    entry.due = next_reminder(entry.record, decisions, strays)
+  else
+    entry.record, room = blank_record(scale[3]), room - 1
   end
-  local entry = { record = record, experiment = experiment, due = next_due(record, decisions, strays) }
-  joining[key], joining_keys[#joining_keys + 1] = entry, key
+  joining[place] = entry
   return entry
 end
 
-local function write(key, packed)
-  local at = written[key]
-  if not at then
-    count = count + 2
-    at, written[key], writes[count - 1] = count, count, key
-  end
-  writes[at] = packed
+local function credit_bare_pulls(slot, pulls, affinity)
+  credit_pull(slot, pulls, true, pulls * affinity, scales[floor(slot / ARMS)][1] ~= 'rating' and 0)
 end
 
-local repeats, repeated_records, paused, overloaded = {}, {}, {}, {}
+local repeats, originals, paused, overloaded = {}, {}, {}, {}
 
-local function answer_repeat(index, key, packed, drafted, experiment)
-  local record = unpack_one(packed)
+local function answer_repeat(index, place, drafted, experiment)
+  local record = unpack_one(records[place])
   local _, _, _, now, _, lead = read_head(drafted, 5, 1)
   -- Feedback waits for the earliest request, whichever was read first.
   if now - lead < record[OPENED] - record[LEAD] and not call.restoring then
-    local joined = (joining[key] or reopen(key, packed, experiment)).record
+    local joined = (joining[place] or reopen(place, experiment)).record
     local request = joined[LEAD] < 0 and unpack_one(drafted)
     if request and request[ELIGIBLE] == joined[ELIGIBLE] then -- restored, and so without its lists
       joined[ONLY], joined[EXCLUDE] = request[ONLY], request[EXCLUDE]
@@ -51,96 +49,124 @@ local function answer_repeat(index, key, packed, drafted, experiment)
     joined[LEAD] = math.max(joined[LEAD], record[OPENED] - (now - lead))
   end
   record[EVENTS] = nil
-  repeats[#repeats + 1], repeated_records[#repeats + 1] = index - 1, pack(record)
+  repeats[#repeats + 1], originals[#repeats + 1] = index - 1, pack(record)
   local arm_state = redis_call('HGET', ARM_STATES, experiment * ARMS + record[ARM])
   paused[#repeats] = arm_state and arm_state:find('paused') ~= nil
 end
 
+local function adopt_feedback(place, drafted, experiment)
+  local entry, record = reopen(place, experiment), with_events(drafted)
+  for _, event in ipairs(entry.record[EVENTS]) do
+    table.insert(record[EVENTS], event)
+  end
+  entry.record = record
+end
+
+-- Requests of one kind share a record, so Lua makes no string for each but its key.
 local function open_requests()
-  local keys, blob = split_keys(ARGV[REQUEST_KEYS]), ARGV[RECORDS]
-  local slots, lengths = unpack(unpack_one(ARGV[REQUESTS]))
-  local stored, selections, last = get_many(OPEN, keys), {}, 5
-  for i = 1, #keys do
-    local key, slot, first = keys[i], slots[i], last + 1
-    local old = stored[i]
-    last = last + lengths[i]
-    if written[key] then
-      old = writes[written[key]]
+  local places, kinds, slots, ends = unpack(unpack_one(ARGV[REQUESTS]))
+  local drafts, usable, opened, adopted, skipped = {}, {}, {}, {}, {}
+  for kind = 1, #slots do
+    drafts[kind], opened[kind] = sub(ARGV[RECORDS], ends[kind] + 1, ends[kind + 1]), 0
+    usable[kind] = slots[kind] % ARMS > 0 -- or there was no arm to offer
+    if call.restoring then
+      local _, _, _, time, window = read_head(drafts[kind], 4, 1)
+      usable[kind] = usable[kind] and time + window >= state.closed
     end
+  end
+
+  for i = 1, #places do
+    local place, kind = places[i] + 1, kinds[i] + 1
+    local old = records[place]
     if old and select(3, read_head(old, 2, 1)) > 0 then
-      answer_repeat(i, key, old, sub(blob, first, last), floor(slot / ARMS))
-    elseif slot % ARMS == 0 then -- there was no arm to offer
-    elseif room <= 0 and not old then
-      overloaded[#overloaded + 1] = i - 1
+      answer_repeat(i, place, drafts[kind], floor(slots[kind] / ARMS))
+      skipped[#skipped + 1] = i - 1
+    elseif usable[kind] and (old or room > 0) then
+      if old then
+        adopt_feedback(place, drafts[kind], floor(slots[kind] / ARMS))
+        adopted[kind] = (adopted[kind] or 0) + 1
+      else
+        room, opened[kind] = room - 1, opened[kind] + 1
+      end
+      records[place], changed[place] = drafts[kind], true
     else
-      local packed = sub(blob, first, last)
-      local over = false
-      if call.restoring then
-        local _, _, _, opened, window = read_head(packed, 4, 1)
-        over = opened + window < state.closed
-      end
-      if not over then
-        selections[slot] = (selections[slot] or 0) + 1
-        if old then -- its feedback was read first
-          local entry, record = reopen(key, old, floor(slot / ARMS)), with_events(packed)
-          for _, event in ipairs(entry.record[EVENTS]) do
-            table.insert(record[EVENTS], event)
-          end
-          entry.record = record
-          add(slot - slot % ARMS, OPEN_DECISIONS, -1) -- `settle` will count it
-        else
-          room = room - 1
-          if byte(packed, 2) == PULLED then
-            pulls[slot] = (pulls[slot] or 0) + 1
-            exposures[slot] = (exposures[slot] or 0) + select(7, read_head(packed, 6, 1))
-          end
-        end
-        write(key, packed)
+      overloaded[#overloaded + 1] = usable[kind] and i - 1 or nil
+      skipped[#skipped + 1] = i - 1
+    end
+  end
+
+  -- `settle` counts the adopted decisions and their pulls.
+  for kind, slot in ipairs(slots) do
+    if opened[kind] > 0 or adopted[kind] then
+      add(slot, SELECTIONS, opened[kind] + (adopted[kind] or 0))
+      add(slot - slot % ARMS, OPEN_DECISIONS, opened[kind])
+      if byte(drafts[kind], 2) == PULLED then
+        credit_bare_pulls(slot, opened[kind], select(7, read_head(drafts[kind], 6, 1)))
       end
     end
   end
-  for slot, opened in pairs(selections) do
-    add(slot, SELECTIONS, opened)
-    add(slot - slot % ARMS, OPEN_DECISIONS, opened)
-  end
-  if next(selections) then
-    for i, due in ipairs(call.dues) do
-      add_chunk(due, ARGV[FIRST_CHUNK + i - 1])
-    end
+  for i, due in ipairs(#skipped < #places and call.dues or {}) do
+    local chunk = ARGV[FIRST_CHUNK + i - 1]
+    add_chunk(due, #skipped > 0 and sub(chunk, 1, -2) .. pack(skipped) or chunk)
   end
 end
 
 local function add_feedback()
-  local keys = split_keys(ARGV[FEEDBACK_KEYS])
-  local experiments, times, named, has_users = unpack(unpack_one(ARGV[FEEDBACK]))
-  local stored, details = get_many(OPEN, keys), nil
-  for i = 1, #keys do
-    local key, time, old, done = keys[i], times[i], stored[i], false
-    local at, entry = written[key], joining[key]
-    if at then
-      old = writes[at]
+  local places, experiments, times, named, has_users = unpack(unpack_one(ARGV[FEEDBACK]))
+  local count, orders, numbers, ends = #places, nil, nil, nil
+  local heads = {}
+  for experiment in pairs(scales) do
+    heads[experiment] = {}
+  end
+
+  -- What the short cut needs to know of a record, worked out once for all that share it.
+  local function head_of(packed, experiment)
+    local _, stage, arm, opened, window, lead, affinity, has_user = read_head(packed, 7, 1)
+    local head = stage <= PULLED and (has_user or not has_users)
+    head = head and { opened - lead - window, opened + window, arm, stage, affinity, 0, false }
+    heads[experiment][packed] = head
+    return head
+  end
+  local FROM, TO, SELECTED_ARM, ITS_STAGE, ITS_AFFINITY, NEW_PULLS, AS_PULLED = 1, 2, 3, 4, 5, 6, 7
+
+  for i = 1, count do
+    local place, experiment, time, arm = places[i] + 1, experiments[i], times[i], named[i]
+    local old, entry = records[place], joining[place]
+    local head = old and not entry and arm ~= REWARD
+    head = head and (heads[experiment][old] or head_of(old, experiment))
+    local is_plain = head and time >= head[FROM] and time <= head[TO]
+    if not orders and not (is_plain and arm == 0) then
+      orders, numbers, ends = unpack(unpack_one(ARGV[DETAILS]))
     end
-    -- The common case, by a short cut: an impression in time that adds only that it happened.
-    if named[i] == 0 and old and not entry then
-      local _, stage, arm, opened, window, lead, affinity, user =
-        read_head(old, has_users and 7 or 6, 1)
-      done = stage ~= JOINED and user ~= '' and time <= opened + window and time >= opened - lead - window
-      if done and stage == SELECTED then
-        local slot = experiments[i] * ARMS + arm
-        pulls[slot], exposures[slot] = (pulls[slot] or 0) + 1, (exposures[slot] or 0) + affinity
-        write(key, PULLED_HEAD .. sub(old, 3))
+    -- The common case, by a short cut: an impression in time, of the arm that was selected.
+    if is_plain and (arm == 0 or arm == head[SELECTED_ARM]) then
+      if head[ITS_STAGE] == SELECTED then
+        head[NEW_PULLS] = head[NEW_PULLS] + 1
       end
-    end
-    if not done then
-      if not (entry or old) and room <= 0 then
-        add(experiments[i] * ARMS, UNMATCHED, 1)
+      if arm > 0 then
+        records[place] = confirmed(old, time, orders[i], arm)
       else
-        room = (entry or old) and room or room - 1
-        entry = entry or reopen(key, old, experiments[i])
-        details = details or unpack_one(ARGV[DETAILS])
-        entry.id = details[1][i]
-        local events = entry.record[EVENTS]
-        events[#events + 1] = { time, details[2][i], named[i], details[3][i], details[4][i] }
+        head[AS_PULLED] = head[AS_PULLED] or PULLED_HEAD .. sub(old, 3)
+        records[place] = head[AS_PULLED]
+      end
+      changed[place] = true
+    elseif entry or old or room > 0 then
+      entry = entry or reopen(place, experiment)
+      entry.id = entry.id or sub(ARGV[TEXTS], ends[i] + 1, ends[i + 1])
+      local events, text = entry.record[EVENTS], ''
+      if ends[count + i + 1] then
+        text = sub(ARGV[TEXTS], ends[count + i] + 1, ends[count + i + 1])
+      end
+      events[#events + 1] = { time, orders[i], arm, text, numbers[i] }
+    else
+      add(experiment * ARMS, UNMATCHED, 1)
+    end
+  end
+
+  for experiment, own in pairs(heads) do
+    for _, head in pairs(own) do
+      if head and head[NEW_PULLS] > 0 then
+        credit_bare_pulls(experiment * ARMS + head[SELECTED_ARM], head[NEW_PULLS], head[ITS_AFFINITY])
       end
     end
   end
@@ -164,7 +190,7 @@ local function trimmed(events, experiment)
   return kept
 end
 
-local function settle(key, entry)
+local function settle(place, entry)
   local record = entry.record
   table.sort(record[EVENTS], earlier)
   if #record[EVENTS] > call.max_feedback then
@@ -173,31 +199,35 @@ local function settle(key, entry)
   local decisions, strays = join(record, scales[entry.experiment])
   credit(entry.experiment, record, decisions, 1)
   -- Closing reminds itself of whatever is due after the reminder that the id already has.
-  local due = next_due(record, decisions, strays)
-  if entry.id and not (entry.due and entry.due <= due) then
+  local due = next_reminder(record, decisions, strays)
+  if entry.id and due and not (entry.due and entry.due <= due) then
     remind(due, entry.experiment, entry.id)
   end
-  write(key, pack(record))
+  records[place], changed[place] = pack(record), true
 end
 
-if #ARGV[REQUEST_KEYS] > 0 then
+if #ARGV[REQUESTS] > 0 then
   open_requests()
 end
-if #ARGV[FEEDBACK_KEYS] > 0 then
+if #ARGV[FEEDBACK] > 0 then
   add_feedback()
 end
-for _, key in ipairs(joining_keys) do
-  settle(key, joining[key])
-end
-for slot, pulled in pairs(pulls) do
-  credit_pull(slot, pulled, true, exposures[slot], scales[floor(slot / ARMS)][1] ~= 'rating' and 0)
+for place, entry in pairs(joining) do
+  settle(place, entry)
 end
 for _, addition in ipairs(call.additions) do
   add(unpack(addition))
 end
+
+local writes, count = {}, 0
+for place = 1, #keys do
+  if changed[place] then
+    writes[count + 1], writes[count + 2], count = keys[place], records[place], count + 2
+  end
+end
 in_pieces('HSET', OPEN, writes)
 in_pieces('HSET', READ_THROUGH, call.read_through)
 
-local result = '\148' .. pack(repeats, paused, overloaded) .. array_of(repeated_records)
+local result = '\148' .. pack(repeats, paused, overloaded) .. array_of(originals)
 local output = { draft = ARGV[DRAFT], records = ARGV[RECORDS], result = result }
 return finish(state, {}, #ARGV[DRAFT] > 0 and output or nil)

@@ -2,11 +2,13 @@
 -- that set alone, so the order in which the events were read cannot change the result.
 
 -- A record is a MessagePack array; records.py has the same fields.
-local STAGE, ARM, OPENED, WINDOW, LEAD, AFFINITY, USER = 1, 2, 3, 4, 5, 6, 7
+local STAGE, ARM, OPENED, WINDOW, LEAD, AFFINITY, HAS_USER = 1, 2, 3, 4, 5, 6, 7
 local PROPENSITY, POLICY, MODEL, HOLDOUT, ELIGIBLE, ONLY, EXCLUDE, EVENTS = 8, 9, 10, 11, 12, 13, 14, 15
--- The first two stages are the common case, and have no list of events.
-local SELECTED, PULLED, JOINED = 1, 2, 3
-local PULLED_HEAD = pack({ PULLED, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }):sub(1, 2)
+-- Most records never pass the first two stages, which have no list of events. A confirmed one has
+-- a single event: an impression that named the selected arm.
+local SELECTED, PULLED, CONFIRMED, JOINED = 1, 2, 3, 4
+-- The array's length, and the stage.
+local PULLED_HEAD, CONFIRMED_HEAD = string.char(0x9e, PULLED), string.char(0x9f, CONFIRMED)
 
 -- An impression is { time, order, arm or 0, user, propensity or 0 }.
 -- A reward is { time, order, REWARD, reward_id, value }.
@@ -18,16 +20,28 @@ local function earlier(a, b)
 end
 
 local function blank_record(window)
-  return { JOINED, 0, 0, window, 0, 1, '', 0, '', 0, false, 0, false, false, {} }
+  return { JOINED, 0, 0, window, 0, 1, false, 0, '', 0, false, 0, false, false, {} }
 end
 
 local function with_events(packed)
   local record = unpack_one(packed)
-  if record[STAGE] ~= JOINED then
+  if not record[EVENTS] then
     record[EVENTS] = record[STAGE] == PULLED and { { record[OPENED], -1, 0, '', 0 } } or {}
-    record[STAGE] = JOINED
   end
+  record[STAGE] = JOINED
   return record
+end
+
+-- The list of one event is written at a fixed width, so that closing can cut it off unread.
+local CONFIRMATION, CONFIRMATION_BYTES = '>BBBI8BI8BI4BB', 27
+
+local function confirmed(packed, time, order, arm)
+  local events = struct.pack(CONFIRMATION, 0x91, 0x95, 0xcf, time, 0xcf, order, 0xce, arm, 0xa0, 0)
+  return CONFIRMED_HEAD .. packed:sub(3) .. events
+end
+
+local function unconfirmed(packed)
+  return PULLED_HEAD .. packed:sub(3, -CONFIRMATION_BYTES - 1)
 end
 
 -- Folds into a decision the events from `from` to its due time, and returns the others.
@@ -75,7 +89,7 @@ local function join(record, scale)
   if record[ARM] > 0 then
     decisions[1] = {
       due = record[OPENED] + window, selected = record[ARM], arm = record[ARM],
-      propensity = record[PROPENSITY], user = record[USER], events = {}, pulled = false,
+      propensity = record[PROPENSITY], user = '', events = {}, pulled = false,
       reward = false,
     }
     rest = judge(decisions[1], rest, record[OPENED] - record[LEAD] - window, scale)
@@ -119,11 +133,13 @@ local function credit(experiment, record, decisions, sign)
   end
 end
 
--- When the first of these closes, or ends its wait.
-local function next_due(record, decisions, strays)
+-- When the first of these closes or ends its wait, but for a selection, whose chunk sees to that.
+local function next_reminder(record, decisions, strays)
   local due = strays[1] and strays[1][TIME] + record[WINDOW]
   for _, decision in ipairs(decisions) do
-    due = math.min(due or decision.due, decision.due)
+    if decision.selected == 0 then
+      due = math.min(due or decision.due, decision.due)
+    end
   end
   return due
 end
