@@ -93,5 +93,7 @@ class Anchored(Unanchored):
         surprise = np.var(held.rewards[chosen] - held.parts[chosen] @ learned[1:])
         extrapolation = min(_FORESEEN * surprise / max(at_random.var(), 1e-9), _MOST_EXTRAPOLATION)
         weights = learned.copy()
-        weights[0] -= chosen.mean() * extrapolation * (logged.mean() - at_random.mean())
+        weights[0] -= (
+            chosen[~held.older].mean() * extrapolation * (logged.mean() - at_random.mean())
+        )
         return weights

@@ -12,6 +12,7 @@ HOPE = 2.5
 
 _VISITORS = 2000  # over whom each arm's mean is taken
 _ARMS_AT_ONCE = 1024
+_GOOD_ARM = 0.9  # a quantile of the arms' means
 
 
 def assemble(sample: Sample, terms: list[Term], weights: Array, multiplicative: bool) -> Model:
@@ -27,6 +28,13 @@ def assemble(sample: Sample, terms: list[Term], weights: Array, multiplicative: 
     traffic = np.cumsum(cells.user_pulls[users])
     evenly = (np.arange(_VISITORS) + 0.5) / _VISITORS * traffic[-1]
     visitors = user_factors[traffic.searchsorted(evenly)].astype(np.float32)
+    hopeful_means = _means(visitors, hopeful, multiplicative)
+    if not multiplicative:
+        # An affinity multiplies the arm's live mean. Over a mean near 0 it would be huge, and would
+        # magnify any gap between the two means, so poor arms are measured against a good one.
+        lift = np.maximum(np.quantile(hopeful_means, _GOOD_ARM) - hopeful_means, 0)
+        hopeful[:, 0] += lift
+        hopeful_means = _means(visitors, hopeful, multiplicative)
     return Model(
         user_keys=rows.user_keys[users],
         user_factors=user_factors,
@@ -34,7 +42,7 @@ def assemble(sample: Sample, terms: list[Term], weights: Array, multiplicative: 
         arm_factors=expected,
         arm_means=_means(visitors, expected, multiplicative),
         hopeful_factors=hopeful,
-        hopeful_means=_means(visitors, hopeful, multiplicative),
+        hopeful_means=hopeful_means,
         multiplicative=multiplicative,
         low=float(sample.settings.low),
         high=float(sample.settings.high),

@@ -6,14 +6,21 @@ from upperhand.factorization.cells import Array
 from upperhand.factorization.model import to_reward
 
 _NEWTON_STEPS = 25
-_LEAST_RATE = 1e-6
+_LEAST_RATE = 1e-12
 
 
-def calibrate(values: Array, rewards: Array, believed: Array, multiplicative: bool) -> Array:
+def calibrate(
+    values: Array, rewards: Array, older: Array, believed: Array, multiplicative: bool
+) -> Array:
     """The intercept and then a weight for each column of `values`, which stay near `believed`.
 
-    Least squares, or Poisson regression if the terms add up to a logarithm.
+    Rewards drift, so the intercept is that of the rows that are not `older`.
     """
+    return _regress(np.c_[values, older], rewards, np.r_[believed, 0], multiplicative)[:-1]
+
+
+def _regress(values: Array, rewards: Array, believed: Array, multiplicative: bool) -> Array:
+    """Least squares, or Poisson regression if the terms add up to a logarithm."""
     centre = values.mean(0)
     design = np.c_[np.ones(len(values)), values - centre]
     start = np.r_[centre @ believed, believed]
@@ -37,27 +44,30 @@ def calibrate(values: Array, rewards: Array, believed: Array, multiplicative: bo
     return weights
 
 
-def cross_predict(values: Array, rewards: Array, believed: Array, multiplicative: bool) -> Array:
+def cross_predict(
+    values: Array, rewards: Array, older: Array, believed: Array, multiplicative: bool
+) -> Array:
     """Predicts each half of the rows with weights from the other, so that none sees its reward."""
+    values, believed = np.c_[values, older], np.r_[believed, 0]
     predictions = np.empty(len(rewards))
     for half in (0, 1):
         other = slice(1 - half, None, 2)
-        weights = calibrate(values[other], rewards[other], believed, multiplicative)
+        weights = _regress(values[other], rewards[other], believed, multiplicative)
         predictions[half::2] = weights[0] + values[half::2] @ weights[1:]
     return to_reward(predictions, multiplicative)
 
 
-def loss(predictions: Array, rewards: Array, squared: bool) -> float:
-    """The mean squared error, or else the mean log loss."""
-    if squared:
-        return float(np.mean((predictions - rewards) ** 2))
+def losses(predictions: Array, rewards: Array, squared: bool) -> Array:
+    """Each row's squared error, or else its log loss."""
     rates = predictions.clip(_LEAST_RATE, 1 - 1e-3)
-    return float(-np.mean(rewards * np.log(rates) + (1 - rewards) * np.log1p(-rates)))
+    likelihoods: Array = rewards * np.log(rates) + (1 - rewards) * np.log1p(-rates)
+    errors: Array = (predictions - rewards) ** 2
+    return errors if squared else -likelihoods
 
 
-def nats_gained(predictions: Array, baseline: Array, rewards: Array, squared: bool) -> float:
-    """The logarithm of how much more likely `predictions` make the rewards than `baseline` does."""
-    gain = len(rewards) * (loss(baseline, rewards, squared) - loss(predictions, rewards, squared))
-    error = max(loss(baseline, rewards, squared=True), 1e-12)
+def nats_gained(predictions: Array, baseline: Array, rewards: Array, squared: bool) -> Array:
+    """For each row, the logarithm of how much more likely `predictions` make its reward."""
+    gains: Array = losses(baseline, rewards, squared) - losses(predictions, rewards, squared)
+    error = max(float(np.square(baseline - rewards).mean()), _LEAST_RATE)
     # Amounts vary less than clicks of the same mean, so each one says more.
-    return gain / error * (0.5 if squared else float(np.mean(baseline * (1 - baseline))))
+    return gains / error * (0.5 if squared else float(np.mean(baseline * (1 - baseline))))

@@ -79,12 +79,17 @@ class Cells:
     def variance(self) -> float:
         return float(self.user_square_sums.sum()) / max(self.pulls, 1) - self.mean**2
 
+    @cached_property
+    def typical_reward(self) -> float:
+        """The size of a reward that is not 0, which for clicks is 1."""
+        return float(self.user_square_sums.sum() / max(self.arm_reward_sums.sum(), 1e-30))
+
     @property
     def stride(self) -> int:
         """One user in this many is enough to get a first picture of the arms."""
         enough = max(_ENOUGH_CELLS, _ENOUGH_CELLS_AN_ARM * int(np.count_nonzero(self.arm_pulls)))
         # Where rewards are rare, it is they that must be enough.
-        rewards = float(self.arm_reward_sums.sum())
+        rewards = float(self.arm_reward_sums.sum()) / max(self.typical_reward, 1e-30)
         rarity = min(max(_REWARDS_A_CELL * len(self.cells) / max(rewards, 1), 1), _MOST_RARITY)
         strides = len(self.cells) / (enough * rarity), len(self.users) / _ENOUGH_USERS
         return max(int(min(*strides, _LONGEST_STRIDE)), 1)

@@ -21,7 +21,7 @@ def least_squares(cells: Cells, rank: int, anchor: float, rng: np.random.Generat
     """All pairs together weigh `anchor` times as much as the logged rows."""
     sides = np.array([len(cells.users), np.count_nonzero(cells.arm_pulls)])
     # The penalty shrinks singular values, and pure noise has them up to this size.
-    noise_edge = np.sqrt(max(cells.variance, 1e-6) * cells.pulls / sides).sum()
+    noise_edge = np.sqrt(max(cells.variance, 1e-9) * cells.pulls / sides).sum()
     penalty = _SHARE_OF_NOISE_REMOVED * noise_edge * np.eye(rank)
     pull = anchor * cells.pulls / sides.prod()
 

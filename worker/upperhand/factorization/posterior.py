@@ -64,7 +64,7 @@ def sweep_users(
     the users' moments, of their moments times their evidence, and of the rates and squared rates.
     """
     size, width = len(precision), arms.shape[1]
-    poisson = users.shape[1] > size
+    poisson, unit = users.shape[1] > size, np.float32(cells.typical_reward)
 
     def update(block: Array) -> tuple[Array, Array]:
         arm_evidence, totals = np.zeros_like(arms), np.zeros((3, width))
@@ -73,7 +73,9 @@ def sweep_users(
             walk = some, cells.starts, cells.cells
             observed = np.empty(((cells.starts[some + 1] - cells.starts[some]).sum(), 2), "f")
             if poisson:
-                _linearize(*walk, users, arms, multiplicities(size), size, observed, totals[2])
+                _linearize(
+                    *walk, users, arms, multiplicities(size), size, unit, observed, totals[2]
+                )
             else:
                 _copy(*walk, observed)
             observed *= np.float32(1 / noise)
@@ -164,11 +166,12 @@ def _linearize(
     arms: Array,
     multiplicities: Array,
     size: int,
+    unit: np.float32,
     observed: Array,
     rates: Array,
 ) -> None:
     """Replaces each Poisson count by the Gaussian observation that fits it near the posterior."""
-    zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
+    zero, half = np.float32(0), np.float32(0.5)
     squares = np.empty_like(multiplicities)
     at, total, total_of_squares = 0, 0.0, 0.0
     for user in some:
@@ -186,7 +189,7 @@ def _linearize(
             total += expected
             total_of_squares += expected * np.exp(min(log_rate + half_variance / half, zero))
             # A full Newton step overshoots when a cell holds far more than was expected.
-            weight = max(expected, half * (cell.reward_sum - one))
+            weight = max(expected, half * (cell.reward_sum - unit))
             observed[at, 0] = weight
             observed[at, 1] = weight * (log_rate - half_variance) + cell.reward_sum - expected
             at += 1

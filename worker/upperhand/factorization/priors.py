@@ -4,7 +4,7 @@ import numpy as np
 
 from upperhand.factorization.cells import Array
 
-_CERTAIN = 1e9
+_CERTAIN = 1e15
 _FIRST_GUESS_WORTH = 5.0  # in users or arms
 _LEAST_SHARE_OF_FIRST_GUESS = 1e-4
 _RIDGE = 10.0

@@ -91,6 +91,8 @@ class HeldOut:
     """Rows that a fit has not seen, with what its terms say about them."""
 
     rewards: Array
+    older: Array
+    """False for the latest rows of the log."""
     chosen_elsewhere: Array
     parts: Array
     parts_at_random: Array

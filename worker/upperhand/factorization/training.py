@@ -35,7 +35,7 @@ class Training:
     model: Model | None
     """None unless it beats the baseline."""
     score: float | None
-    """The loss on later rows, so lower is better: squared error for ratings, else log loss.
+    """The loss on held-out rows, so lower is better: squared error for ratings, else log loss.
 
     None if there were too few rows to judge by.
     """
@@ -54,11 +54,11 @@ def train(rows: Rows, settings: Settings, rng: np.random.Generator) -> Training:
         method, held = _fit_earlier(rows, usable, settings, rng)
         verdict = validation.judge(held, method.multiplicative, settings)
         require_finite(verdict.score, verdict.baseline_score, verdict.nats)
-        wins = verdict.nats >= validation.NATS_TO_SERVE
+        wins = verdict.wins
         model = _fit_all(Sample.of(rows, usable, settings), method, held, rng) if wins else None
     reason = (
-        f"tastes gain {verdict.nats:,.1f} nats on {len(held.rewards):,} unseen rows, "
-        f"and serving takes {validation.NATS_TO_SERVE:g}"
+        f"tastes gain {verdict.nats:,.1f} nats on {len(held.rewards):,} unseen rows "
+        f"({validation.NATS_TO_SERVE:g} needed), and {verdict.latest_nats:,.1f} on the latest"
     )
     reason += f"; {method.note}" if method.note else ""
     return Training(model, verdict.score, verdict.baseline_score, wins, reason)
@@ -107,10 +107,10 @@ def _fit_earlier(
     mean = float(settings.scale(rows.reward[:: len(rows) // 100_000 + 1]).mean())
     require_finite(mean)
     folds = []
-    for earlier, held in validation.splits(rows.time, usable, max(mean, 1e-6), rng):
+    for split in validation.splits(rows.time, usable, max(mean, 1e-6), rng):
         method = _method(settings)
-        sample = Sample.of(rows, earlier, settings)
-        folds.append(validation.hold_out(sample, method.fit(sample, rng), held, rng))
+        sample = Sample.of(rows, split.learned_from, settings)
+        folds.append(validation.hold_out(sample, method.fit(sample, rng), split, rng))
     return method, validation.join(folds)
 
 
@@ -121,7 +121,7 @@ def _fit_all(
     weights = np.r_[0.0, np.repeat([term.weight for term in terms], PARTS)]
     if held and method.calibrated:
         fitted = calibration.calibrate(
-            held.parts, held.rewards, held.believed, method.multiplicative
+            held.parts, held.rewards, held.older, held.believed, method.multiplicative
         )
         weights = method.weigh(held, fitted)
     return assemble(sample, terms, weights, method.multiplicative)

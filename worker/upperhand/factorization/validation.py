@@ -13,9 +13,12 @@ from upperhand.factorization.terms import PARTS, HeldOut, Sample, Term
 from upperhand.factorization.variational import Factorization
 
 NATS_TO_SERVE = 5.0
-"""Later rows must be e to this power, about 150, times as likely with tastes as without."""
+"""Held-out rows must be e to this power, about 150, times as likely with tastes as without."""
+SHARE_TO_REFUTE = 0.25
+"""If the latest of them lose this share of what the older ones gain, the tastes are out of date."""
 
 _FOLDS = 5
+_ONE_OLDER_ROW_IN = 8
 _MOST_ROWS_TO_FOLD = 50_000
 _MOST_HELD_OUT = 200_000
 _MOST_HELD_OUT_REWARDS = 20_000
@@ -26,16 +29,33 @@ class Verdict:
     score: float
     baseline_score: float
     nats: float
+    latest_nats: float
+
+    @property
+    def wins(self) -> bool:
+        older_nats = self.nats - self.latest_nats
+        refuted = -self.latest_nats > SHARE_TO_REFUTE * max(older_nats, 0)
+        return self.nats >= NATS_TO_SERVE and not refuted
 
 
-def splits(
-    time: Array, usable: Array, mean: float, rng: np.random.Generator
-) -> Iterator[tuple[Array, Array]]:
-    """Pairs of a mask of rows to learn from, and the indices of rows to hold out.
+@dataclass(frozen=True)
+class Split:
+    learned_from: Array
+    """A mask of rows."""
+    latest: Array
+    """The indices of held-out rows. No row that is learned from is later than these."""
+    older: Array
+    """More held-out rows, drawn from the whole log.
 
-    No row that is learned from is later than one that is held out. Rows of one time may be in any
-    order, such as by user, so they are split at random. A small log that is nearly all of one time
-    is split several ways, to judge by every row.
+    A policy that has settled shows each user one arm, and then the latest rows cannot tell a user
+    who likes that arm from one who likes everything. The rows of its exploring still can.
+    """
+
+
+def splits(time: Array, usable: Array, mean: float, rng: np.random.Generator) -> Iterator[Split]:
+    """Rows of one time may be in any order, such as by user, so they are split at random.
+
+    A small log that is nearly all of one time is split several ways, to judge by every row.
     """
     count = np.count_nonzero(usable)
     wanted = int(min(count / _FOLDS, max(_MOST_HELD_OUT, _MOST_HELD_OUT_REWARDS / mean)))
@@ -49,19 +69,23 @@ def splits(
     helds = [np.r_[tied[:needed], later]]
     if folded:
         helds += np.array_split(tied[needed:], _FOLDS - 1)
-    for held in helds:
-        earlier = usable.copy()
-        earlier[held] = earlier[end:] = False
-        yield earlier, held
+    older = rng.choice(first, min(first // _ONE_OLDER_ROW_IN, wanted), replace=False)
+    older = older[usable[older]]
+    for latest in helds:
+        learned_from = usable.copy()
+        learned_from[latest] = learned_from[older] = learned_from[end:] = False
+        yield Split(learned_from, latest, older)
 
 
-def hold_out(sample: Sample, terms: list[Term], held: Array, rng: np.random.Generator) -> HeldOut:
+def hold_out(sample: Sample, terms: list[Term], split: Split, rng: np.random.Generator) -> HeldOut:
     rows, cells, settings = sample.rows, sample.cells, sample.settings
+    held = np.r_[split.older, split.latest]
     user, arm = rows.user[held], rows.arm[held]
     any_arm = rng.choice(np.flatnonzero(cells.arm_pulls), len(held))
     levels = Factorization(cells, 0, settings.multiplicative, rng).fit(cells)
     return HeldOut(
         rewards=settings.scale(rows.reward[held]),
+        older=np.arange(len(held)) < len(split.older),
         chosen_elsewhere=rows.chosen_elsewhere[held],
         parts=np.hstack([term.parts(user, arm) for term in terms]),
         parts_at_random=np.hstack([term.parts(user, any_arm) for term in terms]),
@@ -81,16 +105,22 @@ def join(folds: list[HeldOut]) -> HeldOut:
 
 def judge(held: HeldOut, multiplicative: bool, settings: Settings) -> Verdict:
     """Compares the fit with a baseline that has no tastes, and so gives all users one ranking."""
-    ours = calibration.cross_predict(held.parts, held.rewards, held.believed, multiplicative)
+    ours = calibration.cross_predict(
+        held.parts, held.rewards, held.older, held.believed, multiplicative
+    )
     # The baseline may borrow the fit's levels, so that better levels alone cannot win.
     levels = held.parts[:, np.arange(held.parts.shape[1]) % PARTS != PARTS - 1]
     believed = np.r_[np.ones(PARTS), np.zeros(levels.shape[1])]
     parts = np.c_[held.baseline_parts, levels]
-    theirs = calibration.cross_predict(parts, held.rewards, believed, settings.multiplicative)
+    theirs = calibration.cross_predict(
+        parts, held.rewards, held.older, believed, settings.multiplicative
+    )
     squared = not settings.multiplicative
     unit = (settings.high - settings.low) ** 2 if squared else 1
+    gains = calibration.nats_gained(ours, theirs, held.rewards, squared)
     return Verdict(
-        score=unit * calibration.loss(ours, held.rewards, squared),
-        baseline_score=unit * calibration.loss(theirs, held.rewards, squared),
-        nats=calibration.nats_gained(ours, theirs, held.rewards, squared),
+        score=unit * float(calibration.losses(ours, held.rewards, squared).mean()),
+        baseline_score=unit * float(calibration.losses(theirs, held.rewards, squared).mean()),
+        nats=float(gains.sum()),
+        latest_nats=float(gains[~held.older].sum()),
     )

@@ -23,7 +23,7 @@ _LEVELS = 2
 _BOLD_SWEEPS, _BOLD_NOISE = 12, 0.6
 _SWEEPS, _SWEEPS_WITHOUT_TASTES = 30, 10
 _FEW_CELLS = 30_000  # below this, sweeps are cheap and each moves the priors less
-_LEAST_NOISE = 1e-4
+_LEAST_NOISE = 1e-3  # as a share of the rewards' whole variance
 _NEGLIGIBLE_VARIANCE = 2e-3  # of a dimension, as a share of the spread
 _USERS_AT_ONCE = 32_768
 
@@ -34,8 +34,9 @@ class Factorization:
     ) -> None:
         self._size, self._multiplicative = rank + _LEVELS, multiplicative
         mean = max(cells.mean, 0.5 / cells.pulls)
-        variance = max(cells.variance, _LEAST_NOISE * mean)
+        variance = max(cells.variance, (_LEAST_NOISE * mean) ** 2)
         self._noise = variance / mean if multiplicative else variance
+        self._least_noise = _LEAST_NOISE * self._noise
         self._spread = 1.0 if multiplicative else variance
         self._bold_sweeps = _BOLD_SWEEPS if rank else 0
         self._sweeps = 0
@@ -118,7 +119,7 @@ class Factorization:
             size = self._size
             explained = 2 * totals[1, :size].sum() - totals[1] @ posterior.multiplicities(size)
             noise = (squares - self._noise * explained) / cells.user_pulls[users].sum()
-        self._noise = max(float(noise), _LEAST_NOISE * self._noise, 1e-3 * _LEAST_NOISE)
+        self._noise = max(float(noise), self._least_noise)
 
     def _term(self, cells: Cells) -> Term:
         """The posterior, in as few columns as hold it."""

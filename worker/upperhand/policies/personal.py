@@ -1,11 +1,13 @@
 """`ucb` for one user at a time: each arm's bound is scaled by the user's affinity for it."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.policies.compiled import kernel
-from upperhand.policies.inputs import NO_ARM, Batch, Flags, Floats, Ints, Rules, Statistics
-from upperhand.policies.menus import Menus, candidates, settle
+from upperhand.policies.compiled import kernel, step
+from upperhand.policies.inputs import NO_ARM, Batch, Floats, Ints, Rules, Statistics
+from upperhand.policies.menus import Menus, candidates, scratch, settle
 from upperhand.policies.ucb import bounds, narrow, weigh
 
 MOST_AFFINITIES_AT_ONCE = 1 << 20
@@ -21,85 +23,90 @@ SHARED_WIDTHS = 8.0
 def pick(rules: Rules, statistics: Statistics, menus: Menus, batch: Batch) -> NDArray[np.float32]:
     """Settles the open requests, and returns each user's affinity for the arm that they got."""
     assert batch.affinity is not None
-    mean, upper, weight, answer_rate = bounds(rules, statistics, batch.size * float(batch.crowd))
+    crowd = float(batch.crowd)
+    state = bounds(rules, statistics, batch.size * crowd)
     if menus.only.all():
         pool = np.unique(menus.listed)
     else:
         pool = statistics.in_play.nonzero()[0].astype(np.int32)
-    column = np.empty(len(mean), np.int32)
-    column[pool] = np.arange(len(pool))
     used = np.ones(batch.size, np.float32)
-    scratch = np.empty(len(pool) + 1, np.int32), np.empty(len(pool))
-    exposure = float(batch.crowd) * answer_rate
-    evidence = weight * statistics.in_play
-    widest = SHARED_WIDTHS * float(evidence @ (upper - mean) / (evidence @ upper + 1e-300))
     rows_at_once = max(MOST_AFFINITIES_AT_ONCE // max(len(pool), 1), 1)
     for first in range(0, batch.size if len(pool) else 0, rows_at_once):
         rows = np.arange(first, min(first + rows_at_once, batch.size), dtype=np.int32)
         affinity = np.ascontiguousarray(batch.affinity(rows, pool), np.float32)
-        _pick(
-            *menus,
-            mean,
-            upper,
-            weight,
-            exposure,
-            widest,
-            pool,
-            column,
-            first,
-            affinity,
-            used,
-            *scratch,
-        )
+        _pick(menus, *state, crowd, pool, first, affinity, used, *scratch(menus))
     return used
+
+
+@step
+def _after_a_pull(mean: float, upper: float, weight: float, exposure: float) -> float:
+    """Ranking by this keeps an arm that is owed a sliver of a pull from taking a whole one."""
+    return mean + (upper - mean) * math.sqrt(weight / (weight + exposure))
+
+
+@step
+def _share(
+    arms: Ints,
+    count: int,
+    affinity: Floats,
+    column: Ints,
+    bound: Floats,
+    widest: float,
+    out: Floats,
+) -> int:
+    """Keeps the `arms` close to the favourite, and weighs them. 0 if the user has no tastes."""
+    best = total = most = 0.0
+    least = np.inf
+    for at in range(count):
+        liking = affinity[column[arms[at]]]
+        out[at] = liking * bound[arms[at]]
+        best, total = max(best, out[at]), total + liking
+        least, most = min(least, liking), max(most, liking)
+    if least == most or best == 0.0:
+        return 0
+    gap = min(SHARED_LIKING * (1.0 - total / (count * most)), widest)
+    level = best * (1.0 - max(gap, 1e-9))
+    close = 0
+    for at in range(count):
+        arms[close], out[close] = arms[at], out[at] - level
+        close += out[close] > 0.0
+    return close
 
 
 @kernel
 def _pick(
-    offsets: Ints,
-    listed: Ints,
-    only: Flags,
-    is_open: Flags,
-    luck: Floats,
-    arm: Ints,
-    propensity: Floats,
-    floor: float,
-    marks: Ints,
+    menus: Menus,
     mean: Floats,
     upper: Floats,
     weight: Floats,
-    exposure: float,
-    widest: float,
+    answer_rate: float,
+    crowd: float,
     pool: Ints,
-    column: Ints,
     first: int,
     affinity: NDArray[np.float32],
     used: NDArray[np.float32],
     arms: Ints,
     weights: Floats,
 ) -> None:
+    offsets, listed, only, is_open, luck, arm, propensity, floor, marks = menus
+    column, bound = np.empty(len(mean), np.int32), np.empty(len(mean))
+    widths, heights = 0.0, 1e-300
+    for at, one in enumerate(pool):
+        column[one] = at
+        bound[one] = _after_a_pull(mean[one], upper[one], weight[one], answer_rate)
+        widths += weight[one] * (upper[one] - mean[one])
+        heights += weight[one] * upper[one]
+    widest = SHARED_WIDTHS * widths / heights
     for row in range(first, first + len(affinity)):
         if is_open[row]:
             count = candidates(row, offsets, listed, only, marks, pool, arms)
-            best = total = 0.0
-            least, most = np.inf, 0.0
-            for at in range(count):
-                liking = affinity[row - first, column[arms[at]]]
-                weights[at] = liking * upper[arms[at]]
-                best, total = max(best, weights[at]), total + liking
-                least, most = min(least, liking), max(most, liking)
-            if least == most or best == 0.0:
+            close = _share(arms, count, affinity[row - first], column, bound, widest, weights)
+            if not close:
                 weigh(arms, count, mean, upper, weight, weights)
-            else:
-                gap = min(SHARED_LIKING * (1.0 - total / (count * most)), widest)
-                level = best * (1.0 - max(gap, 1e-9))
-                close = 0
-                for at in range(count):
-                    arms[close], weights[close] = arms[at], weights[at] - level
-                    close += weights[close] > 0.0
-                count = close
-            arm[row], chance = settle(arms, weights, count, luck[row], arm[row])
+            arm[row], chance = settle(arms, weights, close or count, luck[row], arm[row])
             propensity[row] += (1.0 - floor) * chance
-        if arm[row] != NO_ARM:
-            used[row] = affinity[row - first, column[arm[row]]]
-            narrow(arm[row], exposure * used[row], mean, upper, weight)
+        one = arm[row]
+        if one != NO_ARM:
+            used[row] = affinity[row - first, column[one]]
+            narrow(one, crowd * answer_rate * used[row], mean, upper, weight)
+            bound[one] = _after_a_pull(mean[one], upper[one], weight[one], answer_rate)
