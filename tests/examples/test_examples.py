@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import Service, eventually
 from upperhand import local
+from upperhand.local.kafka import JVM_OPTIONS
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 TOKEN = "the-token"
@@ -28,7 +29,7 @@ def service(kafka, redis_server, tmp_path_factory):
 
 def command(example):
     if example.suffix == ".java":
-        return [local.program("java"), "-cp", local.kafka_classpath(), example]
+        return [local.program("java"), *JVM_OPTIONS, "-cp", local.kafka_classpath(), example]
     return [sys.executable, example] if example.suffix == ".py" else [example]
 
 

@@ -1,5 +1,8 @@
 import hashlib
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -61,3 +64,23 @@ def test_every_program_is_pinned_by_hash():
         records = lock.environment(package).conda_repodata_records()["linux-64"]
         assert package in {record.name.normalized for record in records}
         assert all(record.sha256 for record in records)
+
+
+@pytest.mark.parametrize("call", ["program('redis-server')", "kafka_classpath()"])
+def test_downloads_go_through_the_proxy_and_its_refusal_is_reported(call, tmp_path):
+    asked = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            asked.append(self.path)
+            self.send_error(403)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as proxy, ThreadPoolExecutor() as pool:
+        pool.submit(proxy.serve_forever)
+        address = f"http://127.0.0.1:{proxy.server_port}"
+        environment = {"XDG_CACHE_HOME": str(tmp_path), "HTTPS_PROXY": address}
+        command = [sys.executable, "-c", f"from upperhand import local; local.{call}"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        proxy.shutdown()
+    assert asked
+    assert "Unreachable: cannot fetch" in done.stderr

@@ -1,5 +1,6 @@
 """The `upperhand` command. Commands import what they need when they run, to keep start-up short."""
 
+import io
 import sys
 
 import typer
@@ -54,6 +55,8 @@ app.add_typer(models, name="models")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every locale has every character
     try:
         app(prog_name="upperhand")
     except UpperhandError as error:

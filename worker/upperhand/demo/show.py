@@ -44,7 +44,9 @@ def run_demo(seconds: float, console: Console) -> None:
         )
         with Live(console=console, auto_refresh=False, transient=True) as live:
             frame = asyncio.run(_play(stack, seconds, _drawer(live, seconds)))
-    console.print(view.picture(frame, "Every pull and click was counted once. Servers stopped."))
+    console.print(
+        view.picture(frame, "Every impression and click is accounted for. Servers stopped.")
+    )
 
 
 def _drawer(live: Live, seconds: float) -> Draw:
@@ -90,7 +92,8 @@ async def _play(stack: Stack, seconds: float, draw: Draw) -> view.Frame:
 def _all_counted(frame: view.Frame, traffic: Traffic) -> bool:
     pulls = sum(frame.total(experiment, "pulls") for experiment in frame.status)
     clicks = sum(frame.total(experiment, "reward_sum") for experiment in frame.status)
-    return not traffic.waiting and (pulls, clicks) == (traffic.impressions, traffic.rewards)
+    late = sum(experiment["unmatched"] for experiment in frame.status.values())
+    return not traffic.waiting and pulls + clicks + late == traffic.feedback_sent
 
 
 def _ask(prometheus: local.Prometheus, query: str) -> float | None:

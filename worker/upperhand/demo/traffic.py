@@ -25,7 +25,7 @@ class Traffic:
         self._offsets: Offsets = {}
         self._last_visit = time.monotonic()
         self.waiting: set[tuple[str, str]] = set()
-        self.impressions = self.rewards = 0
+        self.feedback_sent = 0
 
     async def admit_visitors(self) -> None:
         """Those who have come since the last call."""
@@ -52,8 +52,7 @@ class Traffic:
         rewards = [reward for _, reward in feedback if reward]
         await self._send(self._topics.impressions, [impression for impression, _ in feedback])
         await self._send(self._topics.rewards, rewards)
-        self.impressions += len(feedback)
-        self.rewards += len(rewards)
+        self.feedback_sent += len(feedback) + len(rewards)
 
     async def _send(self, topic: str, messages: Sequence[object]) -> None:
         await self._publisher.publish([Parcel(topic, list(map(msgspec.json.encode, messages)))])

@@ -45,7 +45,9 @@ def line(frame: Frame) -> str:
     ucb, even = (frame.total(policy, "reward_sum") for policy in POLICIES)
     model = frame.status[FILMS]["model"] or "none"
     visits = frame.visitors.visits
-    return f"{visits:6,} visitors   conversions: ucb {ucb:3}, even split {even:3}   model: {model}"
+    return (
+        f"{visits:6,} visitors   conversions: ucb {ucb:5,}, even split {even:5,}   model: {model}"
+    )
 
 
 def _heading(question: str, note: str) -> Text:
