@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Awaitable
 
+_CLEAN_STOP = 3.6
+
 
 async def run_together(*work: Awaitable[object]) -> None:
     """If one fails or this is cancelled, the rest are cancelled and awaited."""
@@ -12,6 +14,9 @@ async def run_together(*work: Awaitable[object]) -> None:
         for task in done:
             task.result()
     finally:
-        for task in tasks:
-            task.cancel()
+        # Before Python 3.12, `wait_for` drops a cancellation that arrives along with its result.
+        patience = _CLEAN_STOP
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=patience)
+            patience = 0.1
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -8,7 +8,8 @@ import os
 import signal
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -55,8 +56,9 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     log = assembly.finish()
     lift = lift_of(log, experiment) if experiment.holdout and len(log) else None
     bounds = {"low": lift.low, "estimate": lift.difference, "high": lift.high} if lift else {}
-    log = dict(zip(log.column_names, log.columns, strict=True))
-    rows = _rows(log, settings)
+    keys, batches = pc.unique(log["user_key"]), deque(log.to_batches())
+    del log
+    rows = _rows(batches, keys, settings)
     training = factorization.train(rows, settings, np.random.default_rng())
     findings = Findings(
         "served" if training.model else "skipped" if training.score is None else "not_better",
@@ -69,46 +71,36 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     return findings, training.model.to_bytes() if training.model else b""
 
 
-def _rows(log: dict[str, pa.ChunkedArray], settings: Settings) -> Rows:
-    """Those with a user and a reward in range, in time order. Empties `log` to save memory."""
-    within = pc.and_(
-        pc.greater_equal(log["reward"], np.float32(settings.low)),
-        pc.less_equal(log["reward"], np.float32(settings.high)),
-    )
-    usable = pc.and_(within, pc.not_equal(log["user_key"], np.uint64(NO_USER))).fill_null(False)
-    count = pc.sum(usable, min_count=0).as_py()
+def _rows(batches: deque[pa.RecordBatch], keys: pa.Array, settings: Settings) -> Rows:
+    """Those with a user and a reward in range, in time order. Frees `batches` on the way."""
+    most, names = sum(map(len, batches)), batches[0]["arm"].dictionary if batches else pa.array([])
+    kinds = {"user": "i4", "arm": "i4", "reward": "f4", "time": "i8", "chosen_elsewhere": "?"}
+    kinds |= {"propensity": "f4"} if settings.method == "ips" else {}
+    columns, count = {name: np.empty(most, kind) for name, kind in kinds.items()}, 0
+    low, high = np.float32(settings.low), np.float32(settings.high)
+    while batches:
+        log = pa.Table.from_batches([batches.popleft() for _ in range(min(len(batches), 256))])
+        reward = log["reward"].to_numpy()
+        usable = (reward >= low) & (reward <= high) & (log["user_key"].to_numpy() != NO_USER)
+        sources = {
+            "user": pc.index_in(log["user_key"], keys),
+            "arm": pa.chunked_array([chunk.indices for chunk in log["arm"].chunks]),
+            "chosen_elsewhere": log["policy"].is_null(),
+        }
+        end = count + int(usable.sum())
+        for name, column in columns.items():
+            column[count:end] = (sources[name] if name in sources else log[name]).to_numpy()[usable]
+        count = end
+        del log, sources
+        pa.default_memory_pool().release_unused()
 
-    def take(column: pa.ChunkedArray, kind: type, read: Callable[[Any], Any] = lambda c: c) -> Any:
-        values, done = np.empty(count, kind), 0
-        for chunk in (column if count == len(column) else column.filter(usable)).chunks:
-            values[done : done + len(chunk)] = read(chunk).to_numpy(zero_copy_only=False)
-            done += len(chunk)
-        return values
-
-    def dictionary(column: pa.ChunkedArray) -> pa.Array:
-        return (
-            column.chunk(0).dictionary
-            if column.num_chunks
-            else pa.array([], column.type.value_type)
-        )
-
-    elsewhere = take(log.pop("policy"), np.bool_, lambda chunk: chunk.is_null())
-    log["user_key"] = log["user_key"].dictionary_encode()
-    keys, names = dictionary(log["user_key"]).to_numpy(), dictionary(log["arm"]).to_pylist()
-    user = take(log.pop("user_key"), np.int32, lambda chunk: chunk.indices)
-    arm = take(log.pop("arm"), np.int32, lambda chunk: chunk.indices)
-    reward, time = take(log.pop("reward"), np.float32), take(log.pop("time"), np.int64)
-    propensity = np.broadcast_to(np.float32(np.nan), count)
-    if "propensity" in log:
-        propensity = take(log.pop("propensity"), np.float32)
-    log.clear()
-    pa.default_memory_pool().release_unused()
-    if (time[1:] < time[:-1]).any():
-        order = time.argsort(kind="stable")
-        for column in (user, arm, reward, propensity, time, elsewhere):
-            if column.flags.writeable:
-                column[:] = column[order]
-    return Rows(user, arm, reward, propensity, time, elsewhere, keys, names)
+    ordered = {name: column[:count] for name, column in columns.items()}
+    if (ordered["time"][1:] < ordered["time"][:-1]).any():
+        order = ordered["time"].argsort(kind="stable")
+        for column in ordered.values():
+            column[:] = column[order]
+    ordered.setdefault("propensity", np.broadcast_to(np.float32(np.nan), count))
+    return Rows(**ordered, user_keys=keys.to_numpy(), arm_names=names.to_pylist())
 
 
 def _frames(source: IO[bytes]) -> Iterator[bytes]:
@@ -121,14 +113,13 @@ def _frames(source: IO[bytes]) -> Iterator[bytes]:
 
 
 def _step_back() -> None:
-    """Runs only on idle cores, goes first if memory runs out, and dies with its parent."""
-    os.nice(19)
+    """Yields the processor, goes first if memory runs out, and dies with its parent."""
+    os.nice(10)  # not the very lowest, which a busy machine would starve
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def main() -> None:
