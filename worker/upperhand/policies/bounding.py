@@ -7,7 +7,7 @@ import numpy as np
 
 from upperhand.policies import evidence
 from upperhand.policies.compiled import kernel, step
-from upperhand.policies.evidence import AWAITED, OLD_EXPOSURE, OLD_REWARD, OLD_SELECTIONS
+from upperhand.policies.evidence import AWAITED, OLD_EXPOSURE, OLD_REWARD, OLD_SELECTIONS, WITNESS
 from upperhand.policies.inputs import Flags, Floats, Rules, Statistics
 from upperhand.policies.lateness import MOST_AWAITED
 from upperhand.policies.tally import EXPECTED, EXPOSURE, REWARD, tally
@@ -133,6 +133,7 @@ def _bound(
             BAR_ODDS * old_rate / (1.0 + (BAR_ODDS - 1.0) * old_rate),
         )
         doubt = DOUBT_CLICKS * dispersion * min(2.0 * old / prior, 1.0)
+        doubt += dispersion * memory[arm, WITNESS]
         owed = (recent_reward + doubt) / bar - max(recent, selected * answer_rate)
         if owed > 1e-6 and best < unit[arm]:
             # After `owed` more pulls this bound is level with the best arm's.

@@ -8,15 +8,14 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_KERNEL_OPTIONS = _OPTIONS | {"cache": True, "nogil": True}
-_STEP_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Numba's cache sees edits to a kernel's own file only: after any other, delete __pycache__."""
-    return cast(Function, numba.njit(**_KERNEL_OPTIONS)(function))
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 def step(function: Function) -> Function:
     """For a function that only kernels call. It compiles faster, and Python must not call it."""
-    return cast(Function, numba.njit(**_STEP_OPTIONS)(function))
+    options: dict[str, Any] = {"no_cpython_wrapper": True, **_OPTIONS}
+    return cast(Function, numba.njit(**options)(function))

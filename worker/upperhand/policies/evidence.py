@@ -20,7 +20,9 @@ HISTORY_SEEN, EXPOSURE_SEEN, REWARD_SEEN = 8, 9, 10  # as at the last review
 OLD_SELECTIONS, OLD_EXPOSURE, OLD_REWARD = 11, 12, 13  # the part that is no longer recent
 AWAITED = 14  # the exposure whose rewards are thought to be on their way
 WAITING, DELAY_FIT = slice(15, 19), slice(19, 23)  # a column for each delay considered
-MEMORY_WIDTH = 23
+WITNESS = 23  # about how many clicks the arm should recently have had, to check on another
+RESTARTED = 24  # 1 when a fall of this arm restarts the recent records, and ageing with them
+MEMORY_WIDTH = 25
 
 Scale = tuple[float, float, float]
 

@@ -10,11 +10,7 @@ from upperhand.policies.evidence import (
     HISTORY_SEEN,
     IMPORTED_PULLS,
     LIVE,
-    OLD_EXPOSURE,
-    OLD_REWARD,
-    OLD_SELECTIONS,
     REWARD_SEEN,
-    SELECTIONS,
     dispersion_of,
     live_reward,
     rewards,
@@ -42,19 +38,17 @@ def review(rules: Rules, totals: Totals, memory: Memory, elapsed: float) -> Memo
         dispersion = float(dispersion_of(deviations.sum(), click_deviations.sum()))
         if rules.silence_is_zero:
             lateness.estimate(counters[EXPOSURE], reward, kept, dispersion, elapsed)
-        drift.forget_changed(counters, reward, kept, evidence, scale, dispersion)
+        drift.watch(counters, reward, kept, evidence, scale, dispersion)
         before, now = kept[REWARD_SEEN].sum() / dispersion, reward.sum() / dispersion
-        recent_lost = drift.aged(before, now, len(totals))
+        recent_lost = drift.fraction_aged(before, now, len(totals))
 
     if rules.half_life is not None:
         lost = 1.0 - 0.5 ** (elapsed / rules.half_life)
         kept[:LIVE] += lost * (counters[:LIVE] - kept[:LIVE])
-        kept[HISTORY_FADED] += lost * (1.0 - kept[HISTORY_FADED])
+        kept[HISTORY_FADED] += lost * (1.0 - kept[HISTORY_FADED]) * (imported > 0)
         recent_lost += lost * (1.0 - recent_lost)
 
-    kept[OLD_SELECTIONS] += recent_lost * (counters[SELECTIONS] - kept[OLD_SELECTIONS])
-    kept[OLD_EXPOSURE] += recent_lost * (counters[EXPOSURE] - kept[OLD_EXPOSURE])
-    kept[OLD_REWARD] += recent_lost * (reward - kept[OLD_REWARD])
+    drift.age(counters, reward, kept, recent_lost)
     kept[HISTORY_SEEN], kept[EXPOSURE_SEEN] = imported, counters[EXPOSURE]
     kept[REWARD_SEEN] = reward
     return kept.T.copy()

@@ -61,7 +61,7 @@ def chance_of_best(wins: Floats, losses: Floats, unit: Floats) -> Floats:
 def _log_below(worths: Floats, wins: Floats, losses: Floats, unit: Floats) -> Floats:
     """ln P(an arm is worth less), a row for each worth, by Paulson's normal approximation."""
     rate = np.minimum(worths[:, None] / unit, 1.0)
-    root = np.cbrt(rate * losses / np.maximum((1.0 - rate) * wins, 1e-300))
+    root = np.cbrt(rate * losses / np.maximum((1.0 - rate) * wins, 1e-30))
     a, b = 1 / (9 * wins), 1 / (9 * losses)
     z = ((1 - b) * root - (1 - a)) / np.sqrt(b * root * root + a)
     place = (np.clip(z, -_FAR, _FAR) + _FAR) * _STEPS
