@@ -2,6 +2,7 @@ import itertools
 from datetime import datetime
 
 from tests.support import eventually
+from upperhand import limits
 
 BANNER = {"arms": ["a", "b", "c"], "count_on": "impression", "window": "3s"}
 
@@ -110,3 +111,16 @@ def test_a_half_life_fades_the_evidence_of_an_idle_experiment(make_service):
     eventually(lambda: service.total("banner", "pulls") == 1000)
     eventually(lambda: service.status("banner")["arms"]["a"]["high"] > 0.05)
     assert service.total("banner", "pulls") == 1000
+
+
+def test_a_batch_that_inflates_past_the_limit_is_rejected_unread(make_service):
+    service = make_service({"banner": BANNER})
+    service.create_topics()
+    settings = {"compression.type": "zstd", "message.max.bytes": 10**8}
+    service.send(
+        "requests", [b" " * (limits.BATCH_BYTES + 1)], service.producer(**settings), key="k"
+    )
+    service.send("requests", [{"experiment": "banner", "id": "next"}], key="k")
+    service.start()
+    assert "batch is too large" in service.read("rejected", 1)[0]["reason"]
+    assert service.read("selections", 1)[0]["id"] == "next"

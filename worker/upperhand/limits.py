@@ -1,6 +1,7 @@
 """What is refused outright. Each limit is far above real use."""
 
 MESSAGE_BYTES = 512 * 1024
+BATCH_BYTES = 64 * 1024 * 1024  # of a Kafka batch, once it is decompressed
 ENVELOPE_BYTES = 64 * 1024  # the Kafka key and headers of a request
 NESTING = 256
 NAME_LENGTH = 256

@@ -40,7 +40,7 @@ def check_shape(value: bytes, most_bytes: int = limits.MESSAGE_BYTES) -> None:
 
 def decode_one(decoder: msgspec.json.Decoder[T], value: bytes | None) -> T:
     if not value:
-        raise Unusable("malformed", "the message is empty, or its batch is unreadable")
+        raise Unusable("malformed", "the message is empty, or its batch is too large or unreadable")
     if len(value) > SURELY_SMALL:
         check_shape(value)
     try:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from aiokafka import AIOKafkaConsumer
@@ -10,7 +11,15 @@ from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecord
 
+from upperhand.streaming.inflation import Unreadable, bound_inflation
+
 Headers = Sequence[tuple[str, bytes | None]]
+
+_RUN_BYTES = 48 << 20
+_RECORD_BYTES = 100
+_value = attrgetter("value")
+
+bound_inflation()
 
 
 class Partition(NamedTuple):
@@ -82,27 +91,38 @@ async def take_runs(
 
 
 def _unpack(fetched: Any) -> Run:
-    start = fetched.next_fetch_offset
-    if fetched._aborted_transactions:
-        committed = list(fetched)
-        return Run(start, fetched.next_fetch_offset, committed)
-
+    """Whatever is left over once a run is large will be fetched again."""
+    start, inflated = fetched.next_fetch_offset, 0
     records: list[Record] = []
-    while (batch := fetched._records.next_batch()) is not None:
+    while inflated < _RUN_BYTES and (batch := fetched._records.next_batch()) is not None:
         if not batch.validate_crc():
             raise CorruptRecordException(f"invalid checksum in {fetched._tp}")
-        if not batch.is_control_batch:
+        if (
+            not (batch.is_transactional and _is_aborted(fetched, batch))
+            and not batch.is_control_batch
+        ):
+            first = len(records)
             try:
                 records.extend(batch)
-            except UnicodeDecodeError:
+            except (UnicodeDecodeError, Unreadable):
                 records += _unreadable(batch, after=records[-1].offset if records else -1)
+            if batch.compression_type:
+                values = filter(None, map(_value, records[first:]))
+                inflated += sum(map(len, values)) + _RECORD_BYTES * (len(records) - first)
         fetched.next_fetch_offset = batch.next_offset
     if records and records[0].offset < start:
         records = [record for record in records if record.offset >= start]
     return Run(start, fetched.next_fetch_offset, records)
 
 
+def _is_aborted(fetched: Any, batch: Any) -> bool:
+    fetched._consume_aborted_up_to(batch.base_offset)
+    if batch.is_control_batch and fetched._contains_abort_marker(batch):
+        fetched._aborted_producers.discard(batch.producer_id)
+    return batch.producer_id in fetched._aborted_producers
+
+
 def _unreadable(batch: Any, after: int) -> list[Record]:
-    """aiokafka cannot pass a header whose name is not UTF-8, so the batch's rest reads as empty."""
+    """The rest of a batch that is too large, or has a header name that is not UTF-8, as empty."""
     offsets = range(max(batch.base_offset, after + 1), batch.next_offset)
     return [DefaultRecord(offset, batch.max_timestamp, 0, None, None, []) for offset in offsets]
