@@ -24,11 +24,15 @@ NOW = 1_700_000_000_000
 
 
 class Rig:
-    def __init__(self, config, store, mirror):
+    def __init__(self, config, store):
         self.config, self.store, self.now = config, store, NOW
         self.log = {Partition(topic, n): [] for topic in config.input_topics for n in range(2)}
         self.position = dict.fromkeys(self.log, 0)
         self.published = {"selections": [], "outcomes": [], "rejected": []}
+
+    async def restart(self):
+        config, store = self.config, self.store
+        mirror = await Mirror.load(store)
         self.keeper = Keeper(config, store, mirror, self, config.max_open)
         watermarks = Watermarks()
         self.agent = Agent(config, self.keeper, Chooser({}), self, watermarks)
@@ -92,7 +96,8 @@ async def rigged(redis_url, experiment, **settings):
     async with Store(config) as store:
         await catalog.create_ledger(store)
         await catalog.register_experiments(store, config.experiments)
-        rig = Rig(config, store, await Mirror.load(store))
+        rig = Rig(config, store)
+        await rig.restart()
         with (
             mock.patch("upperhand.selector.agent.milliseconds", lambda: rig.now),
             mock.patch("upperhand.selector.closing.milliseconds", lambda: rig.now),
