@@ -86,4 +86,5 @@ Scale = tuple[Literal["click", "amount", "rating"], float, float]
 
 def decision_keys(experiments: Iterable[int], ids: Iterable[bytes]) -> list[bytes]:
     """A 128-bit digest stands for the id, which then need be stored only once, in its chunk."""
-    return list(map(xxh3_128_digest, ids, experiments))
+    # Not as the seed: XXH3 XORs that into a short input, so ids would collide across experiments.
+    return [xxh3_128_digest(b"%d:%b" % pair) for pair in zip(experiments, ids)]  # noqa: B905
