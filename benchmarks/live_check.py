@@ -137,7 +137,7 @@ def simulator(data, rig, runs=60, decisions=25_000, batch=250, show_rate=0.2):
     yield Figure("  apart", apart, "standard errors", at_most=2)
 
 
-def tastes(data, rig, decisions=600_000, batch=1000, retrain_every=20_000):
+def tastes(data, rig, decisions=600_000, batch=1000, retrain_every=40_000):
     """Strong tastes. The trainer is asked to retrain by the count of decisions, not the clock."""
     rng, decisions = np.random.default_rng(0), rig.count(decisions)
     rates = click_rates("strong tastes", rng)
@@ -154,7 +154,8 @@ def tastes(data, rig, decisions=600_000, batch=1000, retrain_every=20_000):
     personal, plain = site.regret
     note = f"{site.decisions:,} decisions, {len(rates):,} users, {rates.shape[1]} arms"
     yield Figure("Regret with no model", plain, note=note)
-    note = f"{served} models served; {site.personalised[0] / site.decisions:.0%} personalised"
+    note = f"retrained every {retrain_every:,}; {served} served; "
+    note += f"{site.personalised[0] / site.decisions:.0%} personalised"
     yield Figure("Regret with the trainer's models", personal, note=note)
     note = f"{late:.0f} clicks missed the window"
     yield Figure("  over no model's", personal / plain, "times", at_most=0.45, note=note)

@@ -18,7 +18,7 @@ from benchmarks.service.rig import cpu_seconds, settle
 from benchmarks.service.traffic import Shape, encode
 from tests.support.service import eventually
 
-SECONDS = 15
+SECONDS = 10
 # Not timed: long enough for decisions to be closing as fast as they open.
 LEAD_IN = WINDOW + 1
 TRIALS = 200
@@ -155,7 +155,7 @@ def reward_delay(rig):
 
 
 PARTS = {
-    "quiet": partial(_answering, "20 requests/s", 20, 0),
+    "quiet": partial(_answering, "40 requests/s", 40, 0),
     "busy": partial(_answering, "10,000 requests/s", 10_000, 5),
     "steady-cpu": steady_cpu,
     "reward": reward_delay,

@@ -1,6 +1,7 @@
 """The servers, a service with a Redis of its own, and the meter of what processes cost."""
 
 import os
+import signal
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
@@ -46,6 +47,8 @@ class Rig:
 
 @contextmanager
 def broker():
+    """SIGTERM then unwinds as Ctrl-C does, so that no topic is left on a shared Kafka."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if shared := os.environ.get("TEST_KAFKA"):
         yield shared
     else:
