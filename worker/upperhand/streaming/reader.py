@@ -39,6 +39,10 @@ class Reader:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        # Just after a scan aiokafka's fetcher can swallow a cancellation, and `stop` never return.
+        fetching = self._consumer._fetcher._fetch_task
+        while fetching.cancel():
+            await asyncio.wait([fetching], timeout=0.01)
         await self._consumer.stop()
 
     async def partitions(self, topics: Iterable[str]) -> list[Partition]:
