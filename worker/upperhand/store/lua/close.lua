@@ -68,7 +68,8 @@ local function close_joined(i, record)
     end
   end
   for _, event in ipairs(strays) do
-    if event[TIME] + record[WINDOW] < before then
+    -- By its reminder's time, so that the tally at a checkpoint depends on nothing else.
+    if rounded_up(event[TIME] + record[WINDOW]) < before then
       add(experiment * ARMS, UNMATCHED, 1)
     else
       waiting[#waiting + 1] = event

@@ -11,6 +11,7 @@ local before = call.as_of
 for _, time in ipairs(redis_call('HMGET', READ_THROUGH, unpack(call.partitions))) do
   before = math.min(before, tonumber(time) or 0)
 end
+before = math.max(before, state.closed)
 if redis_call('ZCOUNT', DUE, '-inf', '(' .. before) + redis_call('SCARD', CLAIMED) > 0 then
   return reply(state, '')
 end

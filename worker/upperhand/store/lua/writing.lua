@@ -52,8 +52,12 @@ end
 
 local reminders = {}
 
+local function rounded_up(due)
+  return math.ceil(due / DUE_STEP) * DUE_STEP
+end
+
 local function remind(due, experiment, id)
-  due = math.ceil(due / DUE_STEP) * DUE_STEP
+  due = rounded_up(due)
   local chunk = reminders[due] or { {}, {} }
   reminders[due] = chunk
   chunk[1][#chunk[1] + 1], chunk[2][#chunk[2] + 1] = experiment, id
