@@ -24,13 +24,8 @@ class Summary:
     """Among the arms in play, by mean times `unit_reward`."""
 
 
-def summarise(
-    rules: Rules, statistics: Statistics, rng: np.random.Generator | None = None
-) -> Summary:
-    """Wilson's 95% intervals and flat priors, on counts scaled by the dispersion.
-
-    The result is computed, not sampled, so `rng` goes unused.
-    """
+def summarise(rules: Rules, statistics: Statistics) -> Summary:
+    """Wilson's 95% intervals and flat priors, on counts scaled by the dispersion."""
     observed, exposure, reward, squares = rewards(
         statistics.totals.T, statistics.memory.T, scale_of(rules)
     )
