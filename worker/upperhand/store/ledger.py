@@ -79,7 +79,8 @@ class Ledger:
         """
         store = self._mirror.store
         script = store.script(lua("journal", "claim", flags="allow-oom"))
-        call = _encode({"partitions": partitions, "as_of": as_of, "bytes": size})
+        ledger = self._mirror.ledger
+        call = _encode({"ledger": ledger, "partitions": partitions, "as_of": as_of, "bytes": size})
         before, names, chunks = await store.patiently(
             lambda: script(self._mirror.keys, [call]), seen_by=self._writer
         )

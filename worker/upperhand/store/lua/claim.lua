@@ -3,6 +3,10 @@
 
 local HIDDEN_FOR = 5000
 
+if redis_call('HGET', STATE, 'id') ~= call.ledger then -- a rebuild's chunks are its own
+  return { 0, {}, {} }
+end
+
 local before = call.as_of
 for _, time in ipairs(redis_call('HMGET', READ_THROUGH, unpack(call.partitions))) do
   before = math.min(before, tonumber(time) or 0)
