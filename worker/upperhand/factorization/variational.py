@@ -84,7 +84,7 @@ class Factorization:
             return [1] * (sweeps // 4) if stride == 1 else last[:2]
         if stride == 1:
             return [1] * sweeps
-        return [stride] * (sweeps // 2) + [max(stride // 4, 1)] * 3 + last
+        return [stride] * (sweeps // 2) + [max(stride // 4, 1)] * max(len(last), 2) + last
 
     def _stranger(self) -> Array:
         moments = posterior.to_moments(self._user_prior.mean, self._user_prior.covariance)
