@@ -6,7 +6,7 @@ WORKDIR /src
 # Dependencies first, so that a change to the source does not fetch them again.
 COPY pyproject.toml uv.lock ./
 RUN uv sync --frozen --no-dev --no-install-project
-COPY README.md ./
+COPY README.md LICENSE* ./
 COPY worker worker
 RUN uv sync --frozen --no-dev --no-editable
 

@@ -38,8 +38,10 @@ def password(start, pki):
     return {"url": server.url, "password": PASSWORD}, [server]
 
 
-def account(start, pki):
-    server = start({"requirepass": "the-operators", "user": f"app on >{PASSWORD} {ACCOUNT}"})
+def account(start, pki, **options):
+    server = start(
+        {"requirepass": "the-operators", "user": f"app on >{PASSWORD} {ACCOUNT}"}, **options
+    )
     return {"url": f"redis://app@{server.address}/0", "password": PASSWORD}, [server]
 
 
@@ -49,8 +51,7 @@ def tls(start, pki):
 
 
 def valkey(start, pki):
-    server = start({}, executable="valkey-server")
-    return {"url": server.url}, [server]
+    return account(start, pki, executable="valkey-server")
 
 
 def sentinel(start, pki):

@@ -23,7 +23,7 @@ async def test_a_script_runs_over_several_keys_on(kind, managed_redis, prefix):
         ("password", {"password": "a-wrong-secret"}, "redis.password"),
         ("password", {"password": None}, "redis.password"),
         ("tls", {"ssl_ca_location": None}, "redis.ssl_ca_location"),
-        ("valkey", {"cluster": True}, "redis.cluster"),
+        ("password", {"cluster": True}, "redis.cluster"),
         ("cluster", {"cluster": False}, "redis.cluster"),
         ("cluster", {"password": "a-wrong-secret"}, "redis.password"),
         ("sentinel", {"sentinel_service": "other"}, "redis.sentinel_service"),

@@ -1,12 +1,14 @@
 """The whole service, on servers that are locked down as a platform team would have them."""
 
-import pytest
-
 from tests.managed.operator import Operator
 from tests.managed.redis_deployments import PASSWORD
 from tests.support import Service, eventually
 
-BANNER = {"banner": {"arms": ["a", "b"], "count_on": "selection", "window": "4s"}}
+RATINGS = {"reward_type": "rating", "min": 1, "max": 5}
+EXPERIMENTS = {
+    "banner": {"arms": ["a", "b"], "count_on": "selection", "window": "4s"},
+    "films": {**RATINGS, "count_on": "impression", "retrain_every": "2s"},
+}
 
 
 def click_through(service, ids):
@@ -17,64 +19,65 @@ def click_through(service, ids):
     eventually(lambda: service.total("banner", "reward_sum") == ids.stop)
 
 
-def test_both_roles_run_on_topics_made_beforehand_with_the_least_rights(
+def live_a_whole_life(service):
+    """Selects, counts, closes, imports, trains, serves the model, and rebuilds Redis."""
+    worker = service.start(role=None)
+    click_through(service, range(20))
+    assert [outcome["reward"] for outcome in service.read("outcomes", 20)] == [1] * 20
+
+    cells = [divmod(cell * 7 % 1200, 20) for cell in range(1200)]
+    rows = [f"{user},{film},{5 if user % 2 == film % 2 else 1}\n" for user, film in cells]
+    ratings = service.folder / "ratings.csv"
+    ratings.write_text("".join(["user,arm,reward\n", *rows]))
+    service.command("import", "films", ratings)
+    eventually(lambda: worker.metric("upperhand_serving_model", experiment="films"), timeout=200)
+    assert worker.metric("upperhand_redis_memory_bytes") > 0
+
+    service.command("rebuild")
+    click_through(service, range(20, 40))
+    assert PASSWORD not in worker.log()
+
+
+def test_it_runs_with_the_least_rights_on_topics_made_beforehand_and_valkey(
     broker, ways, managed_redis, tmp_path, prefix
 ):
-    redis, _ = managed_redis("account")
-    Service(tmp_path, broker.address, redis["url"], BANNER, prefix=prefix).create_topics()
-    settings = {"kafka": ways["PLAIN"] | {"sasl_username": "limited"}, "redis": redis}
-    settings |= {"prefix": prefix, "log": {"level": "debug"}}
+    redis, _ = managed_redis("valkey")
+    servers = tmp_path, broker.address, redis["url"]
+    Service(*servers, EXPERIMENTS, prefix=prefix).create_topics()
     operator = Operator(broker.address)
     operator.allow("topic", f"{prefix}.", ["read", "write"])
     operator.allow("group", f"{prefix}.", ["read"])
-    with Service(tmp_path, broker.address, redis["url"], BANNER, **settings) as service:
-        worker = service.start(role=None)
-        click_through(service, range(20))
-        service.read("outcomes", 20)
-        eventually(lambda: trainer_has(worker, 20))
-        assert PASSWORD not in worker.log()
-
-
-def trainer_has(worker, outcomes):
-    try:
-        return worker.metric("upperhand_logged_outcomes_total", trainer=True) == outcomes
-    except OSError:
-        return False
-
-
-def test_an_account_that_may_not_create_a_missing_topic_gets_one_line(
-    broker, ways, redis_server, tmp_path
-):
     kafka = ways["PLAIN"] | {"sasl_username": "limited"}
-    with Service(tmp_path, broker.address, redis_server.url, BANNER, kafka=kafka) as service:
-        worker = service.start(wait=False)
-        assert worker.process.wait(120) == 1
-        [line] = worker.log().splitlines()
-        assert f"cannot create the topic {service.prefix}." in line
+    settings = {"prefix": prefix, "kafka": kafka, "redis": redis, "log": {"level": "debug"}}
+    with Service(*servers, EXPERIMENTS, **settings) as service:
+        live_a_whole_life(service)
 
 
-@pytest.mark.parametrize(
-    ("way", "kind"), [("client certificate", "cluster"), ("SCRAM-SHA-512", "valkey")]
-)
-def test_decisions_are_made_counted_and_closed_with(
-    way, kind, broker, ways, managed_redis, tmp_path
-):
-    redis, _ = managed_redis(kind)
-    settings = {"kafka": ways[way], "redis": redis}
-    with Service(tmp_path, broker.address, redis["url"], BANNER, **settings) as service:
-        worker = service.start(role=None)
-        click_through(service, range(20))
-        assert [outcome["reward"] for outcome in service.read("outcomes", 20)] == [1] * 20
-        eventually(lambda: trainer_has(worker, 20))
-        assert worker.metric("upperhand_redis_memory_bytes") > 0
+def test_it_runs_with_client_certificates_on_redis_cluster(broker, ways, managed_redis, tmp_path):
+    redis, _ = managed_redis("cluster")
+    settings = {"kafka": ways["client certificate"], "redis": redis}
+    with Service(tmp_path, broker.address, redis["url"], EXPERIMENTS, **settings) as service:
+        live_a_whole_life(service)
 
 
-def test_counting_goes_on_through_a_sentinel_failover(broker, managed_redis, tmp_path):
+def test_counting_goes_on_through_a_sentinel_failover(broker, ways, managed_redis, tmp_path):
     redis, (primary, _, watcher) = managed_redis("sentinel")
-    with Service(tmp_path, broker.address, redis["url"], BANNER, redis=redis) as service:
+    settings = {"kafka": ways["SCRAM-SHA-512"], "redis": redis}
+    with Service(tmp_path, broker.address, redis["url"], EXPERIMENTS, **settings) as service:
         service.start()
         click_through(service, range(20))
         primary.kill()
         eventually(lambda: "+switch-master" in watcher.log(), timeout=120)
         click_through(service, range(20, 40))
         assert service.total("banner", "pulls") == 40
+
+
+def test_an_account_that_may_not_create_a_missing_topic_gets_one_line(
+    broker, ways, redis_server, tmp_path
+):
+    kafka = ways["PLAIN"] | {"sasl_username": "limited"}
+    with Service(tmp_path, broker.address, redis_server.url, EXPERIMENTS, kafka=kafka) as service:
+        worker = service.start(wait=False)
+        assert worker.process.wait(120) == 1
+        [line] = worker.log().splitlines()
+        assert f"cannot create the topic {service.prefix}." in line
