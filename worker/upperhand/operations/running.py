@@ -10,6 +10,8 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+import uvloop
+
 from upperhand.config import Config
 from upperhand.errors import UpperhandError
 from upperhand.logs import start_logging
@@ -30,7 +32,7 @@ def run_service(config: Config, path: Path | None, role: str | None, attached: b
 
         asyncio.run(_until_told(serve_trainer(config), attached))
     else:
-        asyncio.run(_until_told(_select(config, path, with_trainer=role is None), attached))
+        uvloop.run(_until_told(_select(config, path, with_trainer=role is None), attached))
 
 
 async def _until_told(work: Coroutine[Any, Any, None], attached: bool) -> None:

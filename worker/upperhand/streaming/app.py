@@ -38,8 +38,9 @@ class _Boot(BootStrategy):
 class WholeFetchApp(faust.App):
     """Offsets are committed only after `handler` has returned. If it raises, `run` does.
 
-    Every `tick` seconds each partition in hand has a run, if only an empty one. `leading` names
-    the topics that the others should not overtake in a backlog. `settings` go to Faust.
+    Every `tick` seconds each partition in hand has a run, if only an empty one. Fetches are at
+    least `pace` seconds apart. `leading` names the topics that the others should not overtake in
+    a backlog. `settings` go to Faust.
     """
 
     BootStrategy = _Boot
@@ -54,10 +55,11 @@ class WholeFetchApp(faust.App):
         handler: Handler,
         *,
         tick: float | None = None,
+        pace: float = 0.0,
         leading: Collection[str] = (),
         **settings: Any,
     ) -> None:
-        self.config, self.tick, self.leading = config, tick, leading
+        self.config, self.tick, self.pace, self.leading = config, tick, pace, leading
         self._handler = handler
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         defaults: dict[str, Any] = {

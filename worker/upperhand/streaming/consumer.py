@@ -22,7 +22,7 @@ from mode import Service
 from upperhand.clock import milliseconds
 from upperhand.health import health
 from upperhand.streaming.connection import FAILURES, client_settings, describe
-from upperhand.streaming.fetch import Fetch, in_time_order
+from upperhand.streaming.fetch import Fetch, TimeOrder
 from upperhand.streaming.runs import Partition, Record, Run, take_runs
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ class WholeFetchConsumer(Consumer):
         self._uncommitted: dict[Partition, int] = {}
         self._delivery: Delivery | None = None
         self._next_tick = 0.0
+        self._order = TimeOrder(self.app.leading)
 
     async def on_start(self) -> None:
         self.kafka = AIOKafkaConsumer(
@@ -118,7 +119,8 @@ class WholeFetchConsumer(Consumer):
         active = self._active_partitions
         wanted = active.difference(self._held) if self._held else active
         try:
-            self._held.update(await take_runs(self.kafka, wanted, 0.1 if self._held else 0.25))
+            wait = 0.1 if self._held else 0.25
+            self._held.update(await take_runs(self.kafka, wanted, wait, self.app.pace))
         except FAILURES as error:
             health.down("Kafka", describe(self.app.config.kafka, error), seen_by="fetch")
             await asyncio.sleep(0.5)
@@ -126,8 +128,12 @@ class WholeFetchConsumer(Consumer):
             health.up("Kafka", seen_by="fetch")
         if self._held or self._fetches_are_answered():
             health.beat("consume")
-        unread = {key: max(self._end(key) - run.end, 0) for key, run in self._held.items()}
-        runs = in_time_order(self._held, self.app.leading, unread)
+        unread = (
+            Partition(*partition)
+            for partition, state in self._states().items()
+            if (state.lso or 0) > (state._position or 0)
+        )
+        runs = self._order.take(self._held, unread)
         if self.app.tick and time.monotonic() > self._next_tick:
             self._next_tick = time.monotonic() + self.app.tick
             changelogs = self.app.tables.changelog_topics

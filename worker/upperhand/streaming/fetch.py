@@ -1,11 +1,15 @@
 """What an agent receives."""
 
+import time
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
 from upperhand.streaming.runs import Partition, Run
+
+# A leading partition whose broker is away must not stop the learning.
+_LONGEST_HOLD = 1.0
 
 
 @dataclass(slots=True)
@@ -17,26 +21,42 @@ class Fetch:
     """Reads the partition from there next. Its run in this fetch is not acknowledged."""
 
 
-def in_time_order(
-    waiting: dict[Partition, Run], leading: Collection[str], unread: Mapping[Partition, int]
-) -> dict[Partition, Run]:
-    """Takes from `waiting` all but the records that are newer than a leading topic's backlog.
+class TimeOrder:
+    """Keeps other topics from overtaking the leading ones in a backlog.
 
     No result depends on this. But feedback that overtakes its request has to wait in Redis, and
     that costs several times what it costs to join it in order.
     """
-    behind = [
-        run.records[-1].timestamp
-        for partition, run in waiting.items()
-        if partition.topic in leading and run.records and unread[partition]
-    ]
-    taken = {}
-    for partition, run in list(waiting.items()):
-        count = len(run.records)
-        if behind and partition.topic not in leading:
-            count = bisect_right(run.records, min(behind), key=attrgetter("timestamp"))
-        if count == len(run.records):
-            taken[partition] = waiting.pop(partition)
-        elif count:
-            taken[partition], waiting[partition] = run.head(count), run.tail(count)
-    return taken
+
+    def __init__(self, leading: Collection[str]) -> None:
+        self._leading = leading
+        self._behind: dict[Partition, int] = {}
+        """For each leading partition with more to fetch, the time that it has got to."""
+        self._moved_at = 0.0
+
+    def take(
+        self, waiting: dict[Partition, Run], unread: Iterable[Partition]
+    ) -> dict[Partition, Run]:
+        """Takes from `waiting` what need wait no longer. `unread` has more to fetch."""
+        now = time.monotonic()
+        self._behind = {p: self._behind.get(p, 0) for p in unread if p.topic in self._leading}
+        for partition, run in waiting.items():
+            if partition.topic in self._leading:
+                self._moved_at = now
+                if partition in self._behind and run.records:
+                    self._behind[partition] = run.records[-1].timestamp
+        if not self._behind or now - self._moved_at > _LONGEST_HOLD:
+            taken = waiting.copy()
+            waiting.clear()
+            return taken
+
+        taken, horizon = {}, min(self._behind.values())
+        for partition, run in list(waiting.items()):
+            count = len(run.records)
+            if partition.topic not in self._leading:
+                count = bisect_right(run.records, horizon, key=attrgetter("timestamp"))
+            if count == len(run.records):
+                taken[partition] = waiting.pop(partition)
+            elif count:
+                taken[partition], waiting[partition] = run.head(count), run.tail(count)
+        return taken

@@ -62,9 +62,12 @@ class Run:
 
 
 async def take_runs(
-    consumer: AIOKafkaConsumer, wanted: Container[Any], wait: float
+    consumer: AIOKafkaConsumer, wanted: Container[Any], wait: float, pace: float = 0
 ) -> dict[Partition, Run]:
-    """What has been fetched for the wanted partitions, after at most `wait` seconds."""
+    """What has been fetched for the wanted partitions, after at most `wait` seconds.
+
+    The next fetch goes out `pace` seconds later, so that a trickle of records comes in batches.
+    """
     fetcher = consumer._fetcher
     consumer._coordinator.check_errors()
     with consumer._subscription.fetch_context():
@@ -76,7 +79,7 @@ async def take_runs(
 
     ready = {key: result for key, result in fetcher._records.items() if key in wanted}
     if ready:
-        fetcher._notify(fetcher._wait_consume_future)
+        asyncio.get_running_loop().call_later(pace, fetcher._notify, fetcher._wait_consume_future)
     for partition, result in ready.items():
         if not isinstance(result, FetchResult):
             del fetcher._records[partition]
