@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from upperhand.clock import milliseconds
 from upperhand.config import Config
 from upperhand.factorization import Model
+from upperhand.health import health
 from upperhand.log.omissions import Omissions
 from upperhand.store.connection import Store
 from upperhand.store.models import Models, Serving
@@ -101,6 +102,7 @@ class Shelf:
         }
         names, cleared = {version.blob for version in stale.values()}, {}
         async for name, data in archive.download(self._config, contents.only(names)):
+            health.beat("timer")  # with many large models, this loop takes minutes
             model = Model.from_bytes(data)
             if (model.user_rows(erased) >= 0).any():
                 smaller = await asyncio.to_thread(model.without_users, erased)
