@@ -7,12 +7,14 @@ RUN = $(UV) run --frozen
 export UV_SYSTEM_CERTS ?= 1
 export UV_PYTHON_DOWNLOADS ?= never
 
-.PHONY: help demo bench test check install generate
+.PHONY: help demo bench test check install generate faults memory
 
 help:
 	@echo "make demo      watch the service learn, on local Kafka and Redis"
 	@echo "make test      run the checks, then the tests (ARGS=... goes to pytest)"
 	@echo "make bench     time the service beside other stream workers (ARGS=--help)"
+	@echo "make faults    the long fault suite, which prints a table (about 20 minutes)"
+	@echo "make memory    show that memory levels off (about 8 minutes)"
 	@echo "make check     run ruff, mypy and import-linter"
 	@echo "make install   install everything into .venv"
 	@echo "make generate  rewrite the files that are generated from code"
@@ -25,6 +27,12 @@ test: check
 
 bench: $(UV)
 	$(RUN) python -m benchmarks.service $(ARGS)
+
+faults: $(UV)
+	$(RUN) python -m tests.faults.long $(ARGS)
+
+memory: $(UV)
+	$(RUN) python -m tests.faults.memory $(ARGS)
 
 check: $(UV)
 	$(RUN) ruff check

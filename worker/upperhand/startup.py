@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from upperhand.config import Config
-from upperhand.errors import UpperhandError
+from upperhand.errors import BadInput, UpperhandError
 from upperhand.store import catalog
 from upperhand.store.catalog import ArmState
 from upperhand.store.connection import Store
@@ -23,6 +23,11 @@ class Wiped(UpperhandError):
 
 async def open_ledger(config: Config, store: Store) -> Mirror:
     """Creates the topics and the ledger if this is the first use, and registers the experiments."""
+    if (policy := await store.eviction_policy() or "").startswith("allkeys"):
+        raise BadInput(
+            f"Redis at {store.address} has maxmemory-policy {policy}, which would delete "
+            "statistics in silence; set it to noeviction"
+        )
     await ensure_topics(config)
     control = await read_control(config)
     with store.reaching():

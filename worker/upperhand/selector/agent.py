@@ -116,7 +116,8 @@ class Agent:
                 continue
             health.up("Kafka", seen_by="fences")
             restored = session.restored_at
-            if missed and (restored is None or time.monotonic() - restored > _SAME_INCIDENT):
+            went_back = any(offset < runs[key].start for key, offset in missed.items())
+            if went_back and (restored is None or time.monotonic() - restored > _SAME_INCIDENT):
                 raise LedgerChanged
             return missed
 

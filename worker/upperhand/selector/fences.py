@@ -12,6 +12,7 @@ from upperhand.store.mirror import Mirror
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Run
 
+_WORTH_SKIPPING = 10_000
 _timestamp = attrgetter("timestamp")
 
 log = logging.getLogger(__name__)
@@ -29,8 +30,8 @@ class Fences:
     async def align(self, runs: dict[Partition, Run]) -> dict[Partition, int]:
         """Drops from the runs what is counted already.
 
-        Returns the partitions where Kafka's position is past records that are not, and the offset
-        to go back to. That happens when Redis has gone back to an older state.
+        Returns the partitions to read from another offset: an earlier one when Redis has gone back
+        to an older state, and a later one when the group's offsets were reset.
         """
         known = self._known
         unsure = [p for p, run in runs.items() if p not in known or known[p].offset != run.start]
@@ -45,7 +46,15 @@ class Fences:
             if runs[partition].start < known[partition].offset:
                 runs[partition] = _uncounted(partition, runs[partition], known[partition])
         ahead = [p for p in unsure if runs[p].start > known[p].offset]
-        return await self._missed({p: runs[p].start for p in ahead}) if ahead else {}
+        seeks = await self._missed({p: runs[p].start for p in ahead}) if ahead else {}
+        for partition in unsure:
+            run, fence = runs[partition], known[partition]
+            if not run.records and run.end + _WORTH_SKIPPING < fence.offset:
+                # Not straight to the fence, since the topic may have been cut back and written on.
+                newer = await self._reader.offsets_at([partition], fence.time + 1)
+                if (offset := min(newer[partition], fence.offset)) > run.end:
+                    seeks[partition] = offset
+        return seeks
 
     async def _missed(self, starts: Mapping[Partition, int]) -> dict[Partition, int]:
         missed = {}

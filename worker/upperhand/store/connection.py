@@ -12,7 +12,7 @@ from redis.asyncio import Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import MovedError, RedisClusterException, RedisError
+from redis.exceptions import MovedError, ReadOnlyError, RedisClusterException, RedisError
 
 from upperhand import config as settings
 from upperhand.errors import BadInput, Unreachable
@@ -81,7 +81,7 @@ class Store:
         while True:
             try:
                 with self.reaching():
-                    result = await call()
+                    result = await self._on_primary(call)
             except Unreachable as error:
                 health.down("Redis", str(error), seen_by)
                 await asyncio.sleep(0.25)
@@ -91,6 +91,22 @@ class Store:
             else:
                 health.up("Redis", seen_by)
                 return result
+
+    async def _on_primary(self, call: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await call()
+        except ReadOnlyError:
+            # After a failover the address leads to the new primary, but open connections do not.
+            if isinstance(self.redis, Redis):
+                await self.redis.connection_pool.disconnect(inuse_connections=False)
+            raise
+
+    async def eviction_policy(self) -> str | None:
+        """None if Redis has no limit on memory, or if this account may not ask."""
+        with suppress(Unreachable), self.reaching():
+            info = await self.ask_server("INFO", "memory")
+            return info.get("maxmemory_policy") if info.get("maxmemory") else None
+        return None
 
     async def memory_if_told(self) -> tuple[int, int] | None:
         """None if Redis is away or slow, or if this account may not ask."""

@@ -1,0 +1,168 @@
+"""Works out from the record of what was sent, and the published selections, what must be counted.
+
+Nothing here uses the product's rules: only its topics, `status` and the log are read.
+"""
+
+import asyncio
+from collections import Counter
+from datetime import datetime
+
+import confluent_kafka
+import msgspec
+import numpy as np
+import pyarrow.compute as pc
+
+from tests.faults import traffic
+from tests.faults.traffic import ARMS, NAMES, OPENING, RATING, REQUEST, REWARD
+from upperhand.log import read_logs
+
+
+class _Message(msgspec.Struct, gc=False):
+    id: str
+    arm: str | None
+    time: datetime
+    reason: str | None = None
+    unprompted: bool = False
+
+
+class Published:
+    """What a topic has said of each decision first, and how often it has said otherwise since."""
+
+    def __init__(self, service, topic):
+        settings = {"group.id": "unused", "enable.auto.commit": False, "log_level": 0}
+        self._consumer = confluent_kafka.Consumer(
+            {"bootstrap.servers": service.broker, "reconnect.backoff.max.ms": 500, **settings}
+        )
+        name, start = service.topic(topic), confluent_kafka.OFFSET_BEGINNING
+        partitions = self._consumer.list_topics(name, timeout=30).topics[name].partitions
+        self._consumer.assign([confluent_kafka.TopicPartition(name, p, start) for p in partitions])
+        self._rows = np.zeros((0, 4), np.int64)
+        self.contradictions = 0
+
+    def close(self):
+        self._consumer.close()
+
+    def read(self, decisions):
+        """Each decision's arm from 1, or 0 if it has none; its `time`; and when Kafka got it."""
+        decode, rows = msgspec.json.Decoder(_Message).decode, []
+        while records := self._consumer.consume(10_000, 0.1):
+            for record in records:
+                if not record.error():
+                    m = decode(value := record.value())
+                    if not (m.reason or m.unprompted):
+                        times = round(m.time.timestamp() * 1000), record.timestamp()[1]
+                        rows.append((int(m.id), ARMS.index(m.arm) + 1, *times, hash(value)))
+            if len(records) < 10_000:
+                break
+        rows = np.array(rows, np.int64).reshape(-1, 5)
+        ids, size = rows[:, 0], max(decisions, rows[:, 0].max(initial=0) + 1)
+        self._rows = np.pad(self._rows, ((0, max(size - len(self._rows), 0)), (0, 0)))
+        new = rows[self._rows[ids, 0] == 0][::-1]
+        self._rows[new[:, 0]] = new[:, 1:]
+        self.contradictions += int((self._rows[ids, 3] != rows[:, 4]).sum())
+        return self._rows[:decisions, :3].T
+
+
+class Audit:
+    def __init__(self, service, sent):
+        self._service, self._sent = service, sent
+        self.selections = Published(service, "selections")
+        self.outcomes = Published(service, "outcomes")
+
+    def close(self):
+        self.selections.close()
+        self.outcomes.close()
+
+    def waits(self, first=0, last=None):
+        """For the requests among these events, the seconds to their answers; infinite if none."""
+        sent = self._sent
+        last = len(sent.time) if last is None else last
+        columns = sent.decision, sent.kind, sent.time
+        decision, kind, time = (np.array(column[first:last]) for column in columns)
+        arm, _, published = self.selections.read(sent.decisions)
+        asked = decision[kind == REQUEST]
+        return np.where(arm[asked], (published[asked] - time[kind == REQUEST]) / 1000, np.inf)
+
+    def check(self):
+        """Counts of what is lost and doubled so far, by what and where. Empty when all is exact."""
+        sent, found = self._sent, Counter()
+        selected, opened, _ = self.selections.read(sent.decisions)
+        self.outcomes.read(sent.decisions)
+        found["lost", "answers"] = int(np.isinf(self.waits()).sum())
+        found["lost", "HTTP answers on the topic"] = sum(
+            selected[n] != ARMS.index(arm) + 1 for n, arm in sent.over_http.items()
+        )
+        found["doubled", "selections that differ"] = self.selections.contradictions
+        found["doubled", "outcomes that differ"] = self.outcomes.contradictions
+
+        truth = _Truth(sent, selected, opened)
+        columns = ["id", "arm", "reward", "unprompted", "imported", "arms"]
+        logs = asyncio.run(read_logs(self._service.config, NAMES, columns))
+        for number, name in enumerate(NAMES):
+            status = self._service.status(name)
+            for what, expected, actual in truth.counters(number, status):
+                side = "lost" if actual < expected else "doubled"
+                found[side, f"{name} {what}"] += round(abs(actual - expected))
+            for side, what, count in truth.log_errors(number, logs[name]):
+                found[side, f"{name} {what}"] += int(count)
+        return +found
+
+
+class _Truth:
+    def __init__(self, sent, selected, opened):
+        columns = sent.decision, sent.kind, sent.value, sent.time
+        decision, kind, value, time = map(np.array, columns)
+        ids, window = np.arange(len(selected)), round(sent.window * 1000)
+        self.experiment = np.take(traffic.EXPERIMENT_OF, ids % 10)
+        self.selected, self.arm, opened = selected > 0, selected.copy(), opened.copy()
+        named = decision[kind == OPENING]
+        self.arm[named], opened[named] = named // 10 % len(ARMS) + 1, time[kind == OPENING]
+        asked = opened.copy()
+        asked[decision[kind == REQUEST]] = time[kind == REQUEST]
+
+        feedback = (kind != REQUEST) & (kind != RATING)
+        in_time = (asked[decision] - window <= time) & (time <= opened[decision] + window)
+        counts = feedback & in_time & (self.arm[decision] > 0)
+        self.unmatched = np.bincount(self.experiment[decision[feedback & ~counts]], minlength=3)
+        self.ratings = int((kind == RATING).sum())
+        self.pulled = np.bincount(decision[counts], minlength=len(ids)) > 0
+        self.pulled |= self.selected & (self.experiment == NAMES.index(traffic.SALES))
+        rewards = counts & (kind == REWARD)
+        earned = np.bincount(decision[rewards], value[rewards], len(ids))
+        self.reward = np.minimum(earned, np.take([1, traffic.MOST, 5], self.experiment))
+        self.observed = self.pulled & ((self.experiment != 2) | (earned > 0))
+
+    def counters(self, number, status):
+        """Yields each counter's name, its right value and its actual one."""
+        own = self.experiment == number
+        weights = {
+            "selections": self.selected,
+            "pulls": self.pulled,
+            "observed": self.observed,
+            "reward_sum": self.reward,
+        }
+        for counter, weight in weights.items():
+            sums = np.bincount(self.arm[own], weight[own], len(ARMS) + 1)[1:]
+            for arm, expected in zip(ARMS, sums, strict=True):
+                yield counter, expected, status["arms"][arm][counter]
+        yield "open", 0, status["open"]
+        yield "outcomes", self.pulled[own].sum() + self.ratings * (number == 2), status["outcomes"]
+        yield "unmatched", self.unmatched[number], status["unmatched"]
+
+    def log_errors(self, number, log):
+        ratings = (pc.sum(log["unprompted"]).as_py() or 0) - self.ratings * (number == 2)
+        yield "lost" if ratings < 0 else "doubled", "ratings in the log", abs(ratings)
+        log = log.filter(pc.invert(log["unprompted"]))
+        ids = log["id"].cast("int64").to_numpy()
+        surplus = np.bincount(ids, minlength=len(self.arm)) - (
+            self.pulled & (self.experiment == number)
+        )
+        yield "lost", "pulls in the log", (surplus < 0).sum()
+        yield "doubled", "pulls in the log", surplus[surplus > 0].sum()
+        reward = log["reward"].fill_null(0).to_numpy()
+        yield "lost", "rewards in the log", (reward < self.reward[ids]).sum()
+        yield "doubled", "rewards in the log", (reward > self.reward[ids]).sum()
+        arm = pc.index_in(log["arm"].cast("string"), pc.cast(list(ARMS), "string")).to_numpy() + 1
+        yield "lost", "arms in the log", (arm != self.arm[ids]).sum()
+        listed = log["arms"].is_valid().to_numpy()
+        yield "lost", "eligible lists in the log", (listed != (ids % 10 == traffic.LISTED)).sum()
