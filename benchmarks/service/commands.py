@@ -1,5 +1,6 @@
 """The time of each command, on a short log and on a long one."""
 
+import os
 import subprocess
 import time
 from functools import partial
@@ -14,13 +15,13 @@ FIRST_ID = "cfcd208495d565ef66e7dff9f98764da"
 
 
 def _time(service, rows, *words):
-    started = time.perf_counter()
+    started, spent = time.perf_counter(), sum(os.times()[2:4])
     command = [*UPPERHAND, *map(str, words), "--config", service.path]
     done = subprocess.run(command, capture_output=True, text=True, cwd=service.folder)
     seconds, name = time.perf_counter() - started, f"{rows:,} rows: {' '.join(map(str, words))}"
     if done.returncode:
         return Figure(name, None, note=(done.stderr or done.stdout).strip()[-200:])
-    return Figure(name, seconds, "s")
+    return Figure(name, seconds, "s", note=f"{sum(os.times()[2:4]) - spent:.1f} CPU s")
 
 
 def commands(size, rig):
