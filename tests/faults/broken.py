@@ -18,26 +18,24 @@ def no_fence():
     Fences.align, Fences.moves = align, lambda self, runs: {}
 
 
-def _after_output_of(method, how):
-    """Stops where a random signal seldom lands: Redis has the output, and Kafka has not."""
+def _die_after(method, applies):
+    """Where a random signal seldom lands: Redis has the output, and Kafka has not."""
     original = getattr(Ledger, method)
 
     async def call(self, argument):
-        if entry := await original(self, argument):
-            setattr(Ledger, method, original)
-            print(f"stopping after {method}", flush=True)
-            os.kill(os.getpid(), how)
+        if (entry := await original(self, argument)) and applies(argument):
+            os.kill(os.getpid(), signal.SIGKILL)
         return entry
 
     setattr(Ledger, method, call)
 
 
 def dies_after_commit():
-    _after_output_of("commit", signal.SIGKILL)
+    _die_after("commit", lambda commit: commit.fences and commit.openings.ids)
 
 
 def dies_after_close():
-    _after_output_of("close", signal.SIGKILL)
+    _die_after("close", lambda claim: True)
 
 
 if __name__ == "__main__":

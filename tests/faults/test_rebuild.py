@@ -100,8 +100,8 @@ def test_an_excluded_period_stays_out_until_it_is_readmitted(breakable):
     service.command("rebuild", "--exclude", f"{start}..2100-01-01")
     assert counts(service)["arms"] == good["arms"]
     assert counts(service)["outcomes"] == 20
-    service.command("export", "clicks", log := service.folder / "log.jsonl")
-    assert len(log.read_text().splitlines()) == 20
+    service.command("export", "clicks", log := service.folder / "log.csv")
+    assert len(log.read_text().splitlines()) == 1 + 20
 
     service.command("rebuild", "--readmit")
     assert counts(service)["arms"] == everything["arms"]

@@ -48,7 +48,12 @@ class Rig:
             )
         records.append(
             SimpleNamespace(
-                offset=len(records), timestamp=NOW + time, key=key, value=message, headers=headers
+                offset=len(records),
+                timestamp=NOW + time,
+                timestamp_type=0,
+                key=key,
+                value=message,
+                headers=headers,
             )
         )
 

@@ -122,7 +122,7 @@ class Agent:
             return missed
 
     def _read_through(self, runs: Mapping[Partition, Run]) -> dict[str, int]:
-        times = ((key, self._watermarks.passed(key, run.end)) for key, run in runs.items())
+        times = ((key, self._watermarks.passed(key, run)) for key, run in runs.items())
         return {name_of(partition): time for partition, time in times if time}
 
 

@@ -11,6 +11,7 @@ from upperhand.config import Config
 from upperhand.errors import Unreachable
 from upperhand.health import health
 from upperhand.messages import to_milliseconds
+from upperhand.selector.fences import name_of
 from upperhand.selector.restoring import decode_selections, reopen, restore_imports
 from upperhand.selector.session import Session
 from upperhand.startup import Wiped, check_in_use, open_ledger, restore_arms
@@ -82,7 +83,9 @@ class Keeper:
             session = Session(
                 config, await open_ledger(config, store), self._reader, self._max_open
             )
-            since = min((await lifecycle.read_through(store)).values(), default=0) - _LOOK_BACK
+            times = await lifecycle.read_through(store)
+            names = map(name_of, await self._reader.partitions(config.input_topics))
+            since = min((times[name] for name in names if name in times), default=0) - _LOOK_BACK
             control = await restore_arms(config, session.mirror)
             module = await asyncio.to_thread(import_module, "upperhand.log.omissions")  # and Arrow
             omissions = module.Omissions.of(control)

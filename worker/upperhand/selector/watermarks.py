@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 
-from upperhand.streaming.runs import Partition
+from upperhand.streaming.runs import Partition, Run
 
 _MOST_NOTES = 128
+_LOG_APPEND_TIME = 1
+# Brokers' clocks may differ by this much, and a partition may move between them.
+_SKEW = 10_000
 
 
 class Watermarks:
@@ -23,9 +26,14 @@ class Watermarks:
             if len(notes) > _MOST_NOTES:
                 del notes[1::2]
 
-    def passed(self, partition: Partition, offset: int) -> int | None:
-        """The newest time that reading to this offset vouches for. Each is told once."""
+    def passed(self, partition: Partition, run: Run) -> int | None:
+        """A time that reading this run vouches for, if there is a new one."""
         notes, time = self._notes.get(partition), None
-        while notes and notes[0][0] <= offset:
+        while notes and notes[0][0] <= run.end:
             time = notes.pop(0)[1]
+        if time is None and notes and run.records:
+            # In a backlog the brokers' own timestamps let closing keep pace with reading.
+            last = run.records[-1]
+            if last.timestamp_type == _LOG_APPEND_TIME and last.timestamp < notes[0][1]:
+                return last.timestamp - _SKEW
         return time
