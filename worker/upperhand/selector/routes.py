@@ -1,11 +1,10 @@
 """The /v1 routes."""
 
-import asyncio
 import hmac
 import ipaddress
 import time
 from collections.abc import Awaitable, Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, Generic
 
 import msgspec
@@ -14,18 +13,16 @@ from aiohttp import web
 from upperhand import limits, metrics
 from upperhand.config import Config, parse_address
 from upperhand.errors import BadInput, Unreachable
-from upperhand.health import health
 from upperhand.messages import Impression, Request, Reward
 from upperhand.selector.admission import check_arms, check_reward, settle_experiment
 from upperhand.selector.checks import DECODING_ERRORS, SURELY_SMALL, Unusable, check_shape
 from upperhand.selector.decoding import M
 from upperhand.selector.direct import Direct
+from upperhand.selector.forwarding import Forwarder
 from upperhand.selector.recovery import Keeper
 from upperhand.selector.rendering import encode
-from upperhand.streaming.publisher import Parcel, Publisher, spread_of
 
 JSON = "application/json"
-_FEEDBACK_DEADLINE = 5.0
 
 
 def check_exposure(config: Config) -> None:
@@ -43,7 +40,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def routes(
-    config: Config, keeper: Keeper, direct: Direct, publisher: Publisher
+    config: Config, keeper: Keeper, direct: Direct, forwarder: Forwarder
 ) -> list[web.RouteDef]:
     async def select(requests: list[Request]) -> list[Any]:
         started = time.perf_counter()
@@ -51,24 +48,13 @@ def routes(
         metrics.HTTP_LATENCY.observe(time.perf_counter() - started)
         return list(map(msgspec.Raw, selections))
 
-    def forward(topic: str) -> Callable[[list[Any]], Awaitable[None]]:
-        async def send(messages: list[Any]) -> None:
-            if not messages:
-                return
-            if not health.is_up("Kafka"):
-                raise Unreachable("Kafka is away; nothing was sent")
-            # One partition for the whole call keeps its order, which "the latest rating" needs.
-            spread = spread_of(str(messages[0].id).encode())
-            async with asyncio.timeout(_FEEDBACK_DEADLINE):
-                await publisher.publish([Parcel(topic, list(map(encode, messages)), spread=spread)])
-
-        return send
-
     topics = config.topics
     handlers: dict[str, _Route[Any]] = {
         "select": _Route(Request, select, config, keeper),
-        "impressions": _Route(Impression, forward(topics.impressions), config, keeper),
-        "rewards": _Route(Reward, forward(topics.rewards), config, keeper),
+        "impressions": _Route(
+            Impression, partial(forwarder.send, topics.impressions), config, keeper
+        ),
+        "rewards": _Route(Reward, partial(forwarder.send, topics.rewards), config, keeper),
     }
     return [web.post(f"/v1/{name}", route.handle) for name, route in handlers.items()]
 
@@ -104,8 +90,8 @@ class _Route(Generic[M]):
             headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
         except web.HTTPRequestEntityTooLarge:
             status, answer = 413, {"error": f"the body exceeds {limits.HTTP_BODY_BYTES} bytes"}
-        except (Unreachable, TimeoutError) as error:
-            status, answer = 503, {"error": str(error) or "Kafka did not confirm in time"}
+        except Unreachable as error:
+            status, answer = 503, {"error": str(error)}
         _calls(call.path, status).inc()
         return web.Response(body=encode(answer), status=status, content_type=JSON, headers=headers)
 

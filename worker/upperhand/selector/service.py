@@ -14,6 +14,7 @@ from upperhand.selector.checkpoints import Checkpointer
 from upperhand.selector.choosing import Chooser
 from upperhand.selector.closing import Closer
 from upperhand.selector.direct import Direct
+from upperhand.selector.forwarding import Forwarder
 from upperhand.selector.gauges import Gauges, start_counters_at_zero
 from upperhand.selector.recovery import Keeper
 from upperhand.selector.routes import check_exposure, routes
@@ -55,6 +56,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         chooser = Chooser(loader.models)
         agent = Agent(config, keeper, chooser, publisher, watermarks)
         direct = Direct(config, keeper, chooser, publisher)
+        forwarder = Forwarder(config, publisher)
         closer = Closer(config, reader, publisher, watermarks)
         gauges = Gauges(closer, loader)
         topics = config.input_topics
@@ -70,7 +72,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         server = serving(
             config.http.bind,
             metrics.SELECTOR,
-            routes(config, keeper, direct, publisher),
+            routes(config, keeper, direct, forwarder),
             before_scrape=lambda: gauges.update(keeper.session, app.lag(), topics),
         )
         stack.push_async_callback(_leave_tidy, keeper, direct)
@@ -83,6 +85,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             app.run(),
             direct.commit_forever(),
             direct.publish_forever(),
+            forwarder.forward_forever(),
             _every(TICK, "watermark", closer.note_ends, keeper),
             _every(TICK, "close", closer.close, keeper),
             _every(TICK, "checkpoint", Checkpointer(config, closer).write_if_due, keeper),

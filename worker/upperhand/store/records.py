@@ -1,7 +1,8 @@
 """How a decision is stored. The scripts in lua/ read the same layout."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from operator import add
 from typing import Literal
 
 from msgspec import Struct
@@ -84,7 +85,8 @@ Scale = tuple[Literal["click", "amount", "rating"], float, float]
 """The reward type, and the lowest and highest reward."""
 
 
-def decision_keys(experiments: Iterable[int], ids: Iterable[bytes]) -> list[bytes]:
+def decision_keys(experiments: Sequence[int], ids: Iterable[bytes]) -> list[bytes]:
     """A 128-bit digest stands for the id, which then need be stored only once, in its chunk."""
     # Not as the seed: XXH3 XORs that into a short input, so ids would collide across experiments.
-    return [xxh3_128_digest(b"%d:%b" % pair) for pair in zip(experiments, ids)]  # noqa: B905
+    prefixes = {experiment: b"%d:" % experiment for experiment in set(experiments)}
+    return list(map(xxh3_128_digest, map(add, map(prefixes.__getitem__, experiments), ids)))
