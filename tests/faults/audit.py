@@ -56,7 +56,8 @@ class Published:
                 break
         rows = np.array(rows, np.int64).reshape(-1, 5)
         ids, size = rows[:, 0], max(decisions, rows[:, 0].max(initial=0) + 1)
-        self._rows = np.pad(self._rows, ((0, max(size - len(self._rows), 0)), (0, 0)))
+        if size > len(self._rows):
+            self._rows = np.pad(self._rows, ((0, size), (0, 0)))
         new = rows[self._rows[ids, 0] == 0][::-1]
         self._rows[new[:, 0]] = new[:, 1:]
         self.contradictions += int((self._rows[ids, 3] != rows[:, 4]).sum())

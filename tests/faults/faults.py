@@ -191,7 +191,6 @@ CRASHES = (
     members_join_and_leave,
 )
 ALL = (
-    *CRASHES,
     redis_away,
     redis_full_and_scripts_flushed,
     redis_goes_back,
@@ -202,5 +201,6 @@ ALL = (
     down_for_several_windows,
     data_dir_deleted_and_partitions_added,
     topics_recreated,
+    *reversed(CRASHES),
     outcomes_expired,
 )

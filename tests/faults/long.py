@@ -15,7 +15,7 @@ TAKEOVER, CLEAN_STOP = 15, 5
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only these faults")
-    parser.add_argument("--rate", type=int, default=2500, help="decisions a second")
+    parser.add_argument("--rate", type=int, default=2800, help="decisions a second")
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--outage", type=float, default=60, help="seconds")
     parser.add_argument("--window", type=float, default=3, help="seconds")
@@ -53,6 +53,8 @@ def run(stage, chosen, patience):
         misses += [
             f"{fault.__name__}: {n:,} {side}: {what}" for (side, what), n in row.errors.items()
         ]
+        if row.tracebacks:
+            misses.append(f"{fault.__name__}: a worker logged a traceback")
         if fault in faults.CRASHES and row.longest_wait > TAKEOVER:
             misses.append(f"{fault.__name__}: a takeover took over {TAKEOVER} s")
         if max(row.stops, default=0) > CLEAN_STOP:

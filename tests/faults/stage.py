@@ -67,6 +67,7 @@ class Row:
 
     events: int = 0
     errors: Counter = field(default_factory=Counter)
+    tracebacks: int = 0
     longest_wait: float = 0.0
     stops: list[float] = field(default_factory=list)
 
@@ -154,12 +155,13 @@ class Stage:
     def run(self, fault, patience=60):
         """The errors are those that this fault has added."""
         first, self._stops = len(self.traffic.time), []
+        tracebacks = self.logs().count("Traceback")
         fault(self)
         assert len(self.running()) == 4, self.logs()
         errors = self.settle(patience)
         row = Row(len(self.traffic.time) - first, errors - self._errors, stops=self._stops)
         row.longest_wait, self._errors = self.audit.waits(first).max(), errors
-        assert "Traceback" not in self.logs(), self.logs()
+        row.tracebacks = self.logs().count("Traceback") - tracebacks
         return row
 
     def settle(self, patience=60):

@@ -25,3 +25,4 @@ def test_nothing_is_lost_or_doubled(stage, fault):
 
     assert row.events > 0
     assert not row.errors, stage.logs()
+    assert not row.tracebacks, stage.logs()

@@ -32,6 +32,8 @@ def start_logging(settings: Log, role: str) -> None:
     # Their debug level is never on: it prints credentials.
     logging.getLogger("aiokafka").setLevel("WARNING" if settings.level == "debug" else "CRITICAL")
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    # aiokafka abandons a commit that we stopped waiting for, and asyncio then reports its failure.
+    logging.getLogger("asyncio").addFilter(lambda line: "_do_commit_offsets" not in str(line.msg))
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
