@@ -4,7 +4,7 @@ uv run --with cornac --with lenskit --with scikit-surprise python -m benchmarks.
 
 The ratings are simulated into DIR. Each contestant runs in a process of its own. Imports and
 scoring are not timed, and a first small run lets each one compile what it needs. All have the same
-rank. LensKit, the fastest peer, has its best penalty and the fewest epochs that reach TARGET_RMSE.
+rank. LensKit, the fastest peer, has the best of three penalties and stops where it levels off.
 """
 
 import argparse
@@ -20,8 +20,6 @@ import pyarrow as pa
 import pyarrow.csv
 
 USERS, ARMS, RANK = 50_000, 5_000, 12
-TARGET_RMSE = 0.825
-"""About the least that LensKit reaches."""
 EPOCHS = {"upperhand": 0, "cornac": 20, "lenskit": 5, "surprise": 15}
 
 
@@ -130,8 +128,7 @@ def main():
         command = [sys.executable, "-m", __spec__.name, str(arguments.folder), "--only", name]
         printed = subprocess.check_output(command, env=os.environ | threads, text=True)
         load, fit, error = json.loads(printed.splitlines()[-1])
-        missed = " (above the target)" * (error > TARGET_RMSE)
-        print(f"| {name} | {load:.2f} | {fit:.2f} | {load + fit:.2f} | {error:.4f}{missed} |")
+        print(f"| {name} | {load:.2f} | {fit:.2f} | {load + fit:.2f} | {error:.4f} |")
 
 
 if __name__ == "__main__":

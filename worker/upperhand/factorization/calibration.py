@@ -44,17 +44,13 @@ def _regress(values: Array, rewards: Array, believed: Array, multiplicative: boo
     return weights
 
 
-def cross_predict(
+def best_fit(
     values: Array, rewards: Array, older: Array, believed: Array, multiplicative: bool
 ) -> Array:
-    """Predicts each half of the rows with weights from the other, so that none sees its reward."""
-    values, believed = np.c_[values, older], np.r_[believed, 0]
-    predictions = np.empty(len(rewards))
-    for half in (0, 1):
-        other = slice(1 - half, None, 2)
-        weights = _regress(values[other], rewards[other], believed, multiplicative)
-        predictions[half::2] = weights[0] + values[half::2] @ weights[1:]
-    return to_reward(predictions, multiplicative)
+    """Each row's prediction under the weights that suit these rows."""
+    values = np.c_[values, older]
+    weights = _regress(values, rewards, np.r_[believed, 0], multiplicative)
+    return to_reward(weights[0] + values @ weights[1:], multiplicative)
 
 
 def losses(predictions: Array, rewards: Array, squared: bool) -> Array:

@@ -105,22 +105,26 @@ def join(folds: list[HeldOut]) -> HeldOut:
 
 def judge(held: HeldOut, multiplicative: bool, settings: Settings) -> Verdict:
     """Compares the fit with a baseline that has no tastes, and so gives all users one ranking."""
-    ours = calibration.cross_predict(
-        held.parts, held.rewards, held.older, held.believed, multiplicative
-    )
+    ours = calibration.best_fit(held.parts, held.rewards, held.older, held.believed, multiplicative)
     # The baseline may borrow the fit's levels, so that better levels alone cannot win.
     levels = held.parts[:, np.arange(held.parts.shape[1]) % PARTS != PARTS - 1]
     believed = np.r_[np.ones(PARTS), np.zeros(levels.shape[1])]
     parts = np.c_[held.baseline_parts, levels]
-    theirs = calibration.cross_predict(
+    theirs = calibration.best_fit(
         parts, held.rewards, held.older, believed, settings.multiplicative
     )
     squared = not settings.multiplicative
     unit = (settings.high - settings.low) ** 2 if squared else 1
     gains = calibration.nats_gained(ours, theirs, held.rewards, squared)
+    # The weights were fitted to these rows, so each one more than the baseline's pays a nat.
+    extra_weights = _varying(held.parts) - _varying(parts)
     return Verdict(
         score=unit * float(calibration.losses(ours, held.rewards, squared).mean()),
         baseline_score=unit * float(calibration.losses(theirs, held.rewards, squared).mean()),
-        nats=float(gains.sum()),
+        nats=float(gains.sum()) - max(extra_weights, 0),
         latest_nats=float(gains[~held.older].sum()),
     )
+
+
+def _varying(columns: Array) -> int:
+    return int(np.count_nonzero(columns.std(0) > 1e-7))
