@@ -1,17 +1,24 @@
 """Shows that memory levels off at ten times the load and length: `make memory`."""
 
 import argparse
+import os
+import subprocess
 import tempfile
 import time
 import uuid
+from subprocess import DEVNULL
 
 import confluent_kafka
+import redis
 
 from tests.faults.stage import own_redis
-from tests.support import Service
+from tests.support import Service, eventually
+from tests.support.service import UPPERHAND
 from upperhand import local
 
 MEGABYTE = 1e6
+LONG = 20
+NOTES = []
 
 
 def predicted(open_decisions, clicked):
@@ -63,12 +70,40 @@ def run(kafka, rate, window, windows, shown, clicked):
                 cells += tuple(f"{size / MEGABYTE:.0f}" for size in sizes)
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
         producer.flush()
+        if windows >= LONG:
+            rebuild(service, selector)
+
+
+def rebuild(service, selector):
+    eventually(lambda: not service.status("banner")["open"], timeout=300)
+    selector.stop()
+    before, started = _counts(service), time.monotonic()
+    with redis.Redis.from_url(service.settings["redis"]["url"]) as client:
+        client.flushall()
+    command = subprocess.Popen(
+        [*UPPERHAND, "rebuild", "--config", service.path], stdout=DEVNULL, stderr=DEVNULL
+    )
+    _, status, used = os.wait4(command.pid, 0)
+    assert status == 0
+    assert _counts(service) == before
+    NOTES.append(
+        f"Rebuilt {service.total('banner', 'selections'):,} decisions exactly in "
+        f"{time.monotonic() - started:.0f} s ({used.ru_utime + used.ru_stime:.0f} s of CPU) and "
+        f"{used.ru_maxrss * 1024 / MEGABYTE:.0f} MB."
+    )
+
+
+def _counts(service):
+    return [
+        [arm[key] for key in ("selections", "pulls", "reward_sum")]
+        for arm in service.status("banner")["arms"].values()
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rate", type=int, default=1000, help="the usual requests a second")
-    parser.add_argument("--window", type=int, default=15, help="seconds")
+    parser.add_argument("--window", type=int, default=10, help="seconds")
     options = parser.parse_args()
     print(
         "| Requests a second | Clicked | Windows | Sent | Open | Redis, MB | Formula, MB ", end=""
@@ -76,9 +111,10 @@ def main():
     print("| Selector, MB | Trainer, MB |\n" + "|--:" * 9 + "|")
     with local.Kafka() as kafka:
         run(kafka, options.rate, options.window, 2, shown=0.9, clicked=0.05)
-        run(kafka, 10 * options.rate, options.window, 20, shown=0.9, clicked=0.05)
+        run(kafka, 10 * options.rate, options.window, LONG, shown=0.9, clicked=0.05)
         run(kafka, 10 * options.rate, options.window, 2, shown=1, clicked=1)
         run(kafka, 10 * options.rate, options.window, 4, shown=0, clicked=0)
+    print(*NOTES)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from upperhand.store.records import Tally
 from upperhand.streaming.control import Control, write_control
 
 _KEY = ("checkpoint",)
-_SHORTEST, _LONGEST = 2.0, 60.0
+_SHORTEST, _LONGEST = 5.0, 60.0
 # The decisions of one chunk close together, and are due within this of each other.
 STRADDLE = 250
 
@@ -51,8 +51,10 @@ class Checkpointer:
 
     async def _write(self, session: Session) -> None:
         mirror, closer = session.mirror, self._closer
-        longest = round(self._longest * 1000) + STRADDLE
-        settled = await lifecycle.settled(mirror, closer.partitions, closer.noted_at, longest)
+        longest, every = round(self._longest * 1000) + STRADDLE, round(self._every * 1000)
+        settled = await lifecycle.settled(
+            mirror, closer.partitions, closer.noted_at, longest, every
+        )
         if not settled or not settled.before:
             return
         rosters = mirror.rosters.values()

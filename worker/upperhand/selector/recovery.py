@@ -96,7 +96,7 @@ class Keeper:
             await restore_imports(config, session.mirror, control)
             if await lifecycle.count_open(store) >= self._max_open:
                 log.error(
-                    "max_open was too low to put back every decision; run `upperhand rebuild`"
+                    "max_open is reached, so decisions may be missing; run `upperhand rebuild`"
                 )
         session.restored_at = time.monotonic()
         return session

@@ -56,10 +56,13 @@ async def empty(store: Store, ledger: str) -> str:
 
 
 async def settled(
-    mirror: Mirror, partitions: Sequence[str], as_of: int, longest_window: int
+    mirror: Mirror, partitions: Sequence[str], as_of: int, longest_window: int, every: int
 ) -> Settled | None:
-    """None while closing is under way. The mirror is left as of the same moment."""
-    call = {"partitions": partitions, "as_of": as_of, "longest": longest_window}
+    """None while closing is under way, or within `every` of the last answer to any selector.
+
+    The mirror is left as of the same moment.
+    """
+    call = {"partitions": partitions, "as_of": as_of, "longest": longest_window, "every": every}
     script = lua("journal", "settled", flags="allow-oom")
     result = await mirror.call(script, call | {"now": milliseconds()})
     return msgspec.msgpack.decode(result, type=Settled) if result else None

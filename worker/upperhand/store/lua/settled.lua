@@ -18,6 +18,9 @@ end
 
 -- A request read between two notes came after the first one's `before`. A note is {when, before}.
 local notes = unpack_one(redis_call('HGET', STATE, 'progress') or pack({ { 0, 0 } }))
+if math.abs(call.now - notes[#notes][1]) < call.every then -- another selector has just done this
+  return reply(state, '')
+end
 notes[#notes + 1] = { call.now, before }
 while notes[3] and notes[2][1] < before - call.longest do
   table.remove(notes, 1)
