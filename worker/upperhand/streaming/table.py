@@ -15,7 +15,7 @@ from typing import Any
 import faust
 import rocksdict
 from faust.stores import rocksdb
-from faust.types import TP, EventT
+from faust.types import TP
 
 from upperhand.clock import milliseconds
 from upperhand.errors import BadInput
@@ -95,7 +95,7 @@ class _Store(rocksdb.Store):
         with _caching():
             self._db_for_partition(partition).write(batch)
 
-    def apply_changelog_batch(self, batch: Iterable[EventT], to_key: Any, to_value: Any) -> None:
+    def apply_changelog_batch(self, batch: Iterable[Any], to_key: Any, to_value: Any) -> None:
         try:
             for event in batch:
                 message = event.message

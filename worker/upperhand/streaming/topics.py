@@ -21,8 +21,13 @@ def topic_settings(config: Config) -> dict[str, dict[str, str]]:
         "retention.ms": str(int(config.retention * 1000)),
         "message.timestamp.type": "LogAppendTime",
     }
-    # The lag bounds how long a deleted record, such as an erased model, stays on the broker.
-    compacted = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(24 * 3600 * 1000)}
+    compacted = {
+        "cleanup.policy": "compact",
+        # A command that is reading the log must still find the segments that are merged meanwhile.
+        "min.compaction.lag.ms": str(3600 * 1000),
+        # Bounds how long a deleted record, such as an erased model, stays on the broker.
+        "max.compaction.lag.ms": str(24 * 3600 * 1000),
+    }
     kept = {topics.control, topics.log, topics.models}
     return {topic: compacted if topic in kept else expiring for topic in topics}
 
