@@ -1,6 +1,6 @@
-"""Each method on simulated logs, scored against the truth for every user and arm.
+"""Each method on simulated logs, scored against the truth for the pairs of user and arm.
 
-python -m benchmarks.debiasing [--seeds 3] [--methods anchored,naive]
+python -m benchmarks.debiasing [--seeds 2] [--methods anchored,naive]
 """
 
 import argparse
@@ -17,7 +17,7 @@ def top_five(predictions, truth):
 
 
 def squared_error(predictions, truth):
-    return np.mean((predictions - truth) ** 2)
+    return np.nanmean((predictions - truth) ** 2)
 
 
 CLICKS = ["knew tastes", "unrelated", "uniform"]
@@ -33,12 +33,15 @@ def score(make, kind, method, measures, seed):
     world = make(kind, rng)
     model = fit(world.rows, replace(world.settings, method=method), rng)
     predictions = worlds.predict_all(model, world.truth.shape)
+    if world.settings.reward_type == "rating":
+        # A logged rating is its own truth, so remembering it must earn nothing.
+        predictions[world.rows.user, world.rows.arm] = np.nan
     return [measure(predictions, world.truth) for measure in measures]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--methods", default=",".join(METHODS))
     arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""From the log to a model: fit on earlier rows, judge on later ones, then fit on all."""
+"""From the log to a model: fit on most rows, judge on the rest, then fit on all."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,7 +51,7 @@ def train(rows: Rows, settings: Settings, rng: np.random.Generator) -> Training:
     if (count := int(np.count_nonzero(usable))) < FEWEST_ROWS:
         return Training(None, None, None, False, _too_few(count))
     with _numerics():
-        method, held = _fit_earlier(rows, usable, settings, rng)
+        method, held = _fit_holding_out(rows, usable, settings, rng)
         verdict = validation.judge(held, method.multiplicative, settings)
         require_finite(verdict.score, verdict.baseline_score, verdict.nats)
         wins = verdict.wins
@@ -72,7 +72,7 @@ def fit(rows: Rows, settings: Settings, rng: np.random.Generator) -> Model:
     with _numerics():
         method, held = _method(settings), None
         if method.calibrated:
-            method, held = _fit_earlier(rows, usable, settings, rng)
+            method, held = _fit_holding_out(rows, usable, settings, rng)
         return _fit_all(Sample.of(rows, usable, settings), method, held, rng)
 
 
@@ -101,7 +101,7 @@ def _numerics() -> Iterator[None]:
         raise Diverged(f"training diverged: {error}") from error
 
 
-def _fit_earlier(
+def _fit_holding_out(
     rows: Rows, usable: Array, settings: Settings, rng: np.random.Generator
 ) -> tuple[Method, HeldOut]:
     mean = float(settings.scale(rows.reward[:: len(rows) // 100_000 + 1]).mean())
