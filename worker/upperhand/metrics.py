@@ -138,7 +138,7 @@ MODEL_TIME = _gauge(
     TRAINER, "model_timestamp_seconds", "When the serving model was trained.", "experiment"
 )
 MODEL_SCORE = _gauge(
-    TRAINER, "model_score", "The last run's loss on later rows; lower is better.", "experiment"
+    TRAINER, "model_score", "The last run's loss on held-out rows; lower is better.", "experiment"
 )
 BASELINE_SCORE = _gauge(
     TRAINER, "baseline_score", "The non-personal baseline's loss on those rows.", "experiment"
