@@ -59,11 +59,11 @@ def worlds(data):
 
     tests, four, usual = headline_rates(data), [0.2, 0.4, 0.6, 0.8], late(200_000)
     return {
-        "four": (shuffled(four), Traffic(1000), 1000, 200, 20),
-        "ten": (shuffled(TEN), usual, 600, 300, 60),
-        "many": (shuffled(np.linspace(0.005, 0.02, 200)), late(1_000_000), 40, 10, 0),
+        "four": (shuffled(four), Traffic(1000), 500, 100, 12),
+        "ten": (shuffled(TEN), usual, 400, 200, 40),
+        "many": (shuffled(np.linspace(0.005, 0.02, 200)), late(1_000_000), 40, 5, 0),
         "upworthy": (lambda run, rng: shuffled(tests[run])(run, rng), late(100_000), 400, 400, 400),
-        "revenue": (baskets, usual, 200, 60, 100),
+        "revenue": (baskets, usual, 150, 30, 50),
         "long": (shuffled(TEN), late(5_000_000), 100, 0, 0),
         "rise to 6%": (shuffled(TEN, [0.06, *TEN[1:]]), usual, 150, 20, 0),
         "rise to 7%": (shuffled(TEN, [0.07, *TEN[1:]]), usual, 150, 20, 0),
@@ -90,13 +90,17 @@ def one_run(player, make, traffic, run):
     return result.regret[0], at_the_end > (best - second) / 2
 
 
-def row(player, results, ours, seconds):
+def row(player, results, ours, paired, seconds):
     from upperhand.evaluation.simulation import standard_error
 
     regret, stuck = np.array(results).T
-    shared = min(len(regret), len(ours))
-    ratio = ours[:shared].mean() / regret[:shared].mean()
-    error = standard_error(ours[:shared] - ratio * regret[:shared]) / regret[:shared].mean()
+    if paired:  # each run has a world of its own, so compare on the same ones
+        ours, theirs = ours[: len(regret)], regret[: len(ours)]
+        ratio = ours.mean() / theirs.mean()
+        error = standard_error(ours - ratio * theirs) / theirs.mean()
+    else:
+        ratio = ours.mean() / regret.mean()
+        error = np.hypot(standard_error(ours), ratio * standard_error(regret)) / regret.mean()
     tail = np.sort(regret)[-max(len(regret) // 20, 1) :].mean()
     return (
         f"  {player:18} {len(regret):5} {regret.mean():10,.1f} ± {standard_error(regret):<8,.1f}"
@@ -134,15 +138,17 @@ def compare(options):
         print(name, flush=True)
         runs = {"ucb": ucb_runs, "thompson": own_runs, "ucb1": min(own_runs, 50)}
         runs |= {peer: peer_runs * PEER_SHARE[peer] for peer in PEERS}
-        if name == "revenue":  # these take clicks only
-            del runs["River Thompson"], runs["River BayesUCB"]
+        if name == "revenue":
+            del runs["River Thompson"], runs["River BayesUCB"]  # they take clicks only
+            runs |= {"MABWiser greedy": 150, "MABWiser UCB1": 100}  # the closest rivals
         for player, count in runs.items():
             if count and player in ["ucb", *(options.player or runs)]:
                 start, count = time.process_time(), max(round(count * options.scale), 2)
                 results = [one_run(player, make, traffic, run) for run in range(count)]
                 if player == "ucb":
                     ours = np.array(results)[:, 0]
-                print(row(player, results, ours, time.process_time() - start), flush=True)
+                seconds, paired = time.process_time() - start, name in ("upworthy", "revenue")
+                print(row(player, results, ours, paired, seconds), flush=True)
 
 
 if __name__ == "__main__":

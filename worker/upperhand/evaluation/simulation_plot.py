@@ -68,5 +68,5 @@ def _by_arm(axes: Axes, values: Floats, at: int, among: int, colour: str, number
     width = 0.84 / among
     bars = axes.bar(places + (at - (among - 1) / 2) * width, values, width, color=colour)
     if numbers and len(values) * among <= MOST_BARS_WITH_NUMBERS:
-        labels = [f"{v / 1000:,.0f}k" if v > 9999 else f"{v:.0f}" for v in values]
-        axes.bar_label(bars, labels, fontsize=8)
+        labels = [f"{v / 1000:,.{int(v < 9950)}f}k" if v > 999 else f"{v:.0f}" for v in values]
+        axes.bar_label(bars, labels, fontsize=7)
