@@ -3,9 +3,11 @@ import socket
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from tests.support import eventually
 from upperhand import health, local
+from upperhand.cli.app import app
 
 BANNER = {"banner": {"arms": ["a", "[red]b"], "count_on": "impression"}}
 
@@ -82,3 +84,12 @@ def test_a_loop_is_stalled_only_when_no_dependency_explains_it(monkeypatch):
     assert (state.stalled(), state.unready()) == ([], [])
     now[0] += 2 * health.STALLED_AFTER
     assert state.stalled() == ["consume"]
+
+
+@pytest.mark.parametrize("words", ["arms pause banner a", "models list banner"])
+@pytest.mark.parametrize("place", [1, 2, 4])
+def test_the_configuration_can_be_named_anywhere_after_the_command(words, place, tmp_path):
+    (path := tmp_path / "other.toml").write_text("misspelt = 1")
+    words = words.split()
+    words[place:place] = ["--config", str(path)]
+    assert "misspelt: unknown key" in str(CliRunner().invoke(app, words).exception)

@@ -3,9 +3,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from upperhand.cli.shared import ConfigOption, ExperimentArgument, printable
+from upperhand.cli.shared import ConfigOption, ExperimentArgument, pass_config_on, printable
 
-arms = typer.Typer(help="Change the arms of the running service.", no_args_is_help=True)
+arms = typer.Typer(
+    help="Change the arms of the running service.", no_args_is_help=True, callback=pass_config_on
+)
 
 ArmArgument = Annotated[str, typer.Argument(metavar="ARM", show_default=False)]
 

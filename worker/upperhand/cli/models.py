@@ -9,6 +9,7 @@ from upperhand.cli.shared import (
     ExperimentArgument,
     JsonOption,
     out,
+    pass_config_on,
     print_json,
     printable,
 )
@@ -17,7 +18,12 @@ from upperhand.errors import BadInput, UpperhandError
 if TYPE_CHECKING:
     from upperhand.trainer.history import History
 
-models = typer.Typer(help="Manage the factorization.", no_args_is_help=True, rich_markup_mode=None)
+models = typer.Typer(
+    help="Manage the factorization.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    callback=pass_config_on,
+)
 
 
 @models.command("list")

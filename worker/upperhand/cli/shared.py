@@ -27,6 +27,12 @@ out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
+def pass_config_on(context: typer.Context, config: ConfigOption = None) -> None:
+    """Lets --config stand before a subcommand, as well as after it."""
+    if config and context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"config": config}}
+
+
 def printable(text: str) -> str:
     """Users' text, with the characters that would drive a terminal spelled out."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
