@@ -20,6 +20,8 @@ count_on = "impression"
 holdout = 0.2
 [experiments.copy]
 count_on = "impression"
+[experiments."home/top.v2"]
+count_on = "impression"
 [experiments.listed]
 count_on = "impression"
 arms = ["a", "b"]

@@ -80,3 +80,11 @@ def test_the_model_gets_credit_for_matching_users_but_not_for_the_better_arm():
     model = gain(matched=True)
     assert (model.versions, model.share, model.gain.verdict) == ([4], 1, "better")
     assert model.expected_gain == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("name", ["copy", "home/top.v2"])
+def test_evaluate_takes_a_configured_name_for_the_experiment(site, name, monkeypatch):
+    site.add(name, "arm,reward,propensity\n" + "a,1,0.5\nb,0,0.5\n" * 200)
+    site.file("notes", name="copy")
+    monkeypatch.chdir(site.folder)
+    assert site.json("evaluate", name)["snips"]["value"] == 0.5

@@ -1,5 +1,6 @@
 """`upperhand evaluate`"""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from upperhand.cli.period import SinceOption, UntilOption, parse_time
 from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json, printable
+from upperhand.errors import BadInput
 
 if TYPE_CHECKING:
     from upperhand.evaluation.evaluate import Evaluation
@@ -43,17 +45,25 @@ def evaluate(
     from upperhand.operations.evaluate import Question, evaluate_experiment, evaluate_file
 
     question = Question(target, max_weight, parse_time(since), parse_time(until))
-    path = Path(source)
-    is_file = path.exists() and not path.is_dir()
-    if is_file or pairs or "/" in source or path.suffix in (".csv", ".tsv", ".jsonl", ".parquet"):
+    if pairs or experiment or _is_file(source, config):
         owner = (load_config(config), experiment) if experiment else None
-        found = evaluate_file(path, parse_mapping(pairs), question, owner)
+        found = evaluate_file(Path(source), parse_mapping(pairs), question, owner)
     else:
         found = asyncio.run(evaluate_experiment(load_config(config), source, question))
     if as_json:
         print_json({"target": target, **asdict(found.estimates), "left_out": found.left_out})
     else:
         _print(target, found)
+
+
+def _is_file(source: str, config: Path | None) -> bool:
+    """A name that the configuration lists is an experiment, whatever files lie about."""
+    from upperhand.config import load_config
+
+    with suppress(BadInput):  # a file needs no configuration
+        if source in load_config(config).experiments:
+            return False
+    return "/" in source or "." in source or Path(source).is_file()
 
 
 def _print(target: str, found: "Evaluation") -> None:
