@@ -109,3 +109,13 @@ def test_an_erased_user_is_not_brought_back(site):
     site.run("forget", "ann")
     assert site.add("stars", "user,item,rating\nann,a,4\nbob,a,2\n")["erased"] == 1
     assert {outcome.user for outcome in site.log("stars")} == {None, "bob"}
+
+
+def test_an_import_does_not_bring_back_an_excluded_period(site):
+    site.add("banner", rows(0, 8))
+    site.run("rebuild", "--exclude", "2019-10-02T07:06:40..2019-10-02T07:06:44")
+    before = site.totals("banner")
+    assert before == {"a": [2, 1, 1], "b": [2, 0, 0]}
+    again = site.add("banner", rows(0, 8))
+    assert site.totals("banner") == before
+    assert (again["added"], again["repeats"], again["excluded"]) == (0, 4, 4)

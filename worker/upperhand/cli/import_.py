@@ -61,6 +61,8 @@ def _print(experiment: str, result: "Imported") -> None:
     out.print(f"Added {result.added:,} of {result.rows:,} rows to {printable(experiment)}.")
     if result.repeats:
         out.print(f"{result.repeats:,} were in the log already.")
+    if result.excluded:
+        out.print(f"{result.excluded:,} are from a period that `rebuild --exclude` left out.")
     out.print(f"Fields read: {', '.join(result.fields)}.")
     if result.capped:
         out.print(f"{result.capped:,} amounts were over max, and count as max.")

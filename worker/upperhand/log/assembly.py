@@ -50,9 +50,8 @@ class Assembly:
             if not len(table) and self._parts:
                 return
         wanted = table["entered"].to_numpy() >= self._since
-        for start, end in self._omissions.periods:
-            time = table["time"].to_numpy()
-            wanted &= (time < start) | (time >= end)
+        if self._omissions.periods:
+            wanted &= self._omissions.admits(table["time"].to_numpy())
         if self._erasing:
             table = _anonymised(table, self._omissions.erased)
         table = table.select(self._kept)

@@ -27,6 +27,12 @@ class Omissions:
     def excludes(self, time: int) -> bool:
         return any(start <= time < end for start, end in self.periods)
 
+    def admits(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
+        admitted = np.ones(len(times), bool)
+        for start, end in self.periods:
+            admitted &= (times < start) | (times >= end)
+        return admitted
+
 
 async def read_omissions(config: Config) -> Omissions:
     return Omissions.of(await read_control(config))

@@ -48,6 +48,8 @@ class Imported:
     added: int
     repeats: int
     """Rows that the log already had."""
+    excluded: int
+    """Rows of a period that a rebuild has left out."""
     fields: list[str]
     capped: int
     """Amounts that were over `max`."""
@@ -87,6 +89,8 @@ async def _add(
     turn = await next_turn(mirror, name)
     log = await read_log(config, name, LOG_COLUMNS)
     new = await asyncio.to_thread(import_plan.new_rows, file, found, log)
+    admitted = (await read_omissions(config)).admits(found.rows["time"].to_numpy())
+    new &= admitted
     totals = imported_totals(log.filter(log["imported"]), found.rows.filter(new))
     del log
 
@@ -103,8 +107,9 @@ async def _add(
     # By this a selector can tell whether Redis has lost the totals since.
     await leave_mark(mirror, mark := secrets.token_hex(8))
     await write_control(config, {("imported", name): {"mark": mark}})
-    added, fields = int(new.sum()), list(file.relation.cells)
-    return Imported(len(new), added, len(new) - added, fields, found.capped, erased, out_of_play)
+    added, excluded, fields = int(new.sum()), int((~admitted).sum()), list(file.relation.cells)
+    repeats = len(new) - added - excluded
+    return Imported(len(new), added, repeats, excluded, fields, found.capped, erased, out_of_play)
 
 
 def _arms_out_of_play(
