@@ -96,3 +96,15 @@ async def test_a_killed_run_leaves_the_model_and_a_restart_keeps_the_schedule(ri
     await until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
     trainer = rig.start("trainer")
     await until(lambda: serves(rig, 2))
+
+
+async def test_a_model_is_withdrawn_when_its_whole_log_is_gone(rig_for):
+    rig = await rig_for({"films": RATINGS | {"retrain_every": "1s"}})
+    await rig.log(ratings("films", 1500))
+    trainer = rig.start("trainer")
+    await until(lambda: serves(rig, 1))
+    trainer.stop()
+    rig.settings["retention"] = "1s"
+    rig.save()
+    rig.start("trainer")
+    await until(lambda: serves(rig, None))
