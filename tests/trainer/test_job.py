@@ -56,3 +56,22 @@ async def test_a_failed_run_is_reported_and_the_process_takes_the_next():
         assert (await child.answer())[0].rows == 3
     finally:
         await child.stop()
+
+
+def test_the_lift_of_a_long_log_is_measured_on_a_sample_of_whole_users(monkeypatch):
+    samples, lift_of = [], job.lift_of
+    monkeypatch.setattr(job, "LIFT_PULLS", 1500)
+    monkeypatch.setattr(job, "lift_of", lambda log, e: samples.append(log) or lift_of(log, e))
+    skipped = factorization.Training(None, None, None, False, "")
+    monkeypatch.setattr(factorization, "train", lambda *_: skipped)
+    outcomes = ratings("films", 10_000, tastes=False, policy="ucb")
+    for n, outcome in enumerate(outcomes):
+        outcome.user, outcome.holdout = f"user{n // 2}", n // 2 % 10 == 0
+        outcome.reward = max(outcome.reward, 1 if outcome.holdout else 3)
+    findings, _ = job.run(job.Job(FILMS | {"holdout": 0.1}, 0, b"", ()), stored(outcomes))
+
+    [sample] = samples
+    held = sum(sample["holdout"].to_pylist())
+    assert held == 1000 and 500 < len(sample) - held < 1500
+    assert set(np.unique(sample["user_key"], return_counts=True)[1]) == {2}
+    assert 0 < findings.lift["low"] < 0.75 < findings.lift["high"]

@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 from upperhand import factorization
 from upperhand.config import Experiment
 from upperhand.errors import UpperhandError
+from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.report import LIFT_COLUMNS, lift_of
 from upperhand.factorization import Rows, Settings
 from upperhand.log.assembly import Assembly
@@ -30,6 +31,7 @@ from upperhand.trainer.history import Findings
 from upperhand.users import NO_USER
 
 LENGTH = struct.Struct("<Q")
+LIFT_PULLS = 3_000_000
 _PR_SET_PDEATHSIG = 1
 
 
@@ -54,7 +56,7 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
         assembly.add_segment(value)
 
     log = assembly.finish()
-    lift = lift_of(log, experiment) if experiment.holdout and len(log) else None
+    lift = _sampled_lift(log, experiment) if experiment.holdout and len(log) else None
     bounds = {"low": lift.low, "estimate": lift.difference, "high": lift.high} if lift else {}
     keys, batches = pc.unique(log["user_key"]), deque(log.to_batches())
     del log
@@ -69,6 +71,24 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
         {bound: value for bound, value in bounds.items() if value is not None},
     )
     return findings, training.model.to_bytes() if training.model else b""
+
+
+def _sampled_lift(log: pa.Table, experiment: Experiment) -> Lift | None:
+    """On about `LIFT_PULLS` of each group at most, which bounds the memory.
+
+    Users are taken whole, and by their key and not their rewards, so the interval stays valid.
+    """
+    drawn, held = len(log) - log["policy"].null_count, pc.sum(log["holdout"]).as_py()
+    policy_step, holdout_step = (1 << (n // LIFT_PULLS).bit_length() for n in (drawn - held, held))
+    parts, start = [], 0
+    for batch in log.to_batches():
+        keys = batch["user_key"].to_numpy()
+        places = np.arange(start, start := start + len(batch), dtype=np.uint64)
+        steps = pc.if_else(batch["holdout"], holdout_step, policy_step).to_numpy().view(np.uint64)
+        taken = np.where(keys == NO_USER, places, keys) % steps == 0
+        parts.append(batch.filter(pc.and_(batch["policy"].is_valid(), pa.array(taken))))
+    sample = pa.Table.from_batches(parts)
+    return lift_of(sample, experiment) if len(sample) else None
 
 
 def _rows(batches: deque[pa.RecordBatch], keys: pa.Array, settings: Settings) -> Rows:
