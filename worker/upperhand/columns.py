@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import repeat
+from operator import itemgetter
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,5 +16,7 @@ def distinct(rows: Iterable[H]) -> tuple[list[H], list[int]]:
     return list(seen), places
 
 
-def picked(column: Sequence[T] | Mapping[int, T], places: Iterable[int]) -> list[T]:
-    return list(map(column.__getitem__, places))
+def picked(column: Sequence[T] | Mapping[int, T], places: Sequence[int]) -> list[T]:
+    if len(places) < 2:
+        return [column[place] for place in places]
+    return list(itemgetter(*places)(column))

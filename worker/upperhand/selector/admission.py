@@ -15,7 +15,7 @@ from upperhand.store.mirror import Mirror
 
 Experiments = Mapping[str, Live]
 
-_experiment, _arms = attrgetter("experiment"), attrgetter("arms")
+_experiment, _arm, _arms = attrgetter("experiment"), attrgetter("arm"), attrgetter("arms")
 
 
 async def admit(inbox: Inbox, experiments: Experiments, mirror: Mirror) -> None:
@@ -27,7 +27,9 @@ async def admit(inbox: Inbox, experiments: Experiments, mirror: Mirror) -> None:
         inbox.sift(inbox.rewards, lambda reward, _: check_reward(reward, experiments))
 
     ratings = [reward for reward in inbox.rewards.messages if reward.id is None]
-    impressions = list(filter(_names_an_arm, inbox.impressions.messages))
+    impressions = inbox.impressions.messages
+    if list(map(_arm, impressions)).count(None) == len(impressions):
+        impressions = []
     named = _arms_named(inbox.requests.messages, [*impressions, *ratings], experiments)
     if await register_new_arms(named, mirror):
         inbox.sift(inbox.requests, lambda message, _: check_arms(message, experiments))
@@ -81,10 +83,6 @@ async def register_new_arms(named: Mapping[Live, Iterable[str | int]], mirror: M
     return any(live.unknown(names) for live, names in new.items())
 
 
-def _names_an_arm(impression: Impression) -> bool:
-    return impression.arm is not None
-
-
 def _arms_named(
     requests: Sequence[Request], feedback: Sequence[Impression | Reward], experiments: Experiments
 ) -> dict[Live, Iterable[str | int]]:
@@ -93,5 +91,6 @@ def _arms_named(
         if experiments[request.experiment].takes_arms:  # type: ignore[index]
             lists.setdefault(request.experiment, []).append(_arms(request))
     for experiment, arm in dict.fromkeys(map(attrgetter("experiment", "arm"), feedback)):
-        lists.setdefault(experiment, []).append([arm])
+        if arm is not None:
+            lists.setdefault(experiment, []).append([arm])
     return {experiments[str(name)]: chain.from_iterable(arms) for name, arms in lists.items()}

@@ -145,7 +145,7 @@ def _eligibility(
         found = set(map(number, names))  # type: ignore[arg-type]
         if None in found:  # perhaps only because they came as integers
             found = set(map(number, map(str, names)))
-        return found - unavailable
+        return found if found.isdisjoint(unavailable) else found - unavailable
 
     listed: list[list[int]] = []
     is_only = []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from upperhand.columns import distinct, picked
 from upperhand.messages import Impression, Outcome, Reward, to_time
 from upperhand.selector.admission import Experiments
 from upperhand.selector.decoding import Inbox, Pile
@@ -76,18 +77,18 @@ def _orders(records: Sequence[Record], partitions: Sequence[Partition]) -> list[
 def _add_impressions(
     feedback: Feedback, impressions: Sequence[Impression], experiments: Experiments
 ) -> None:
-    count = len(impressions)
-    if list(map(_details, impressions)).count(_BARE) == count:
+    count, details = len(impressions), list(map(_details, impressions))
+    if details.count(_BARE) == count:
         feedback.named += [0] * count
         feedback.texts += [""] * count
         feedback.numbers += [0] * count
         return
-    for impression in impressions:
-        arm, user, propensity = _details(impression)
-        live = experiments[_experiment(impression)]
-        feedback.named.append(0 if arm is None else live.arm_number(arm))
-        feedback.texts.append("" if user is None else str(user))
-        feedback.numbers.append(propensity or 0)
+    arms, users, propensities = zip(*details, strict=True)
+    pairs, places = distinct(zip(map(_experiment, impressions), arms, strict=True))
+    numbers = [0 if arm is None else experiments[name].arm_number(arm) for name, arm in pairs]
+    feedback.named += picked(numbers, places)
+    feedback.texts += ["" if user is None else str(user) for user in users]
+    feedback.numbers += [propensity or 0 for propensity in propensities]
 
 
 def count_messages(inbox: Inbox, unprompted: list[Outcome], experiments: Experiments) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import repeat
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -51,7 +53,7 @@ class Answers(NamedTuple):
 
     def reasons(self) -> list[tuple[str, str]]:
         """The experiment and the reason of each selection that has one."""
-        if not any(template.reason for template in self.templates):
+        if not any(map(attrgetter("reason"), self.templates)):
             return []
         pairs = ((self.experiments[kind], self.templates[kind].reason) for kind in self.kinds)
         return [(experiment, reason) for experiment, reason in pairs if reason]
@@ -70,8 +72,7 @@ def answers_of(
     """
     own = picked(rosters, openings.experiments)
     reason = None if amendments else UNAVAILABLE
-    pairs = zip(own, openings.decisions, strict=True)
-    templates = [_selection(roster, decision, reason, with_lists) for roster, decision in pairs]
+    templates = list(map(_selection, own, openings.decisions, repeat(reason), repeat(with_lists)))
     kinds = openings.kinds
     if amendments and (amendments.repeats or amendments.overloaded):
         kinds = kinds.copy()
@@ -108,26 +109,22 @@ def _encoded(
     users: list[str | None],
 ) -> list[bytes]:
     tails = [Raw(text[_UP_TO_THE_ARM:-1]) for text in map(encode, templates)]
-    names, rests = map(experiments.__getitem__, kinds), map(tails.__getitem__, kinds)
+    names, rests = picked(experiments, kinds), picked(tails, kinds)
     return list(map(encode, map(_Message, names, ids, users, rests)))
+
+
+# Positional arguments below: where no two decisions are alike, these run for every message.
 
 
 def _selection(roster: Roster, d: Decision, reason: str | None, with_lists: bool) -> Selection:
     if not d.arm:
         return Selection("", "", None, None, d.policy, _time(d.opened), reason=NO_ARM)
+    arm, time = roster.names[d.arm], _time(d.opened)
+    model, affinity = (d.model, d.affinity) if d.model else (None, None)
     selection = Selection(
-        "",
-        "",
-        roster.arms[d.arm - 1],
-        d.propensity,
-        d.policy,
-        _time(d.opened),
-        model=d.model or None,
-        holdout=d.holdout,
-        eligible=d.eligible,
-        affinity=d.affinity if d.model else None,
-        reason=reason,
-    )
+        "", "", arm, d.propensity, d.policy, time, None,
+        model, d.holdout, d.eligible, affinity, reason,
+    )  # fmt: skip
     if reason == PAUSED:
         selection.arm = selection.propensity = None
     elif with_lists:
@@ -136,33 +133,25 @@ def _selection(roster: Roster, d: Decision, reason: str | None, with_lists: bool
 
 
 def _outcome(roster: Roster, d: Closed) -> Outcome:
+    arm, time = roster.names[d.arm], _time(d.opened)
+    model, affinity = (d.model, d.affinity) if d.model else (None, None)
     silence = None if roster.scale[0] == "rating" else 0.0
     outcome = Outcome(
-        "",
-        "",
-        roster.arms[d.arm - 1],
-        silence,
-        _time(d.opened),
-        propensity=d.propensity or None,
-        policy=d.policy or None,
-        model=d.model or None,
-        holdout=d.holdout,
-        eligible=d.eligible or None,
-        affinity=d.affinity if d.model else None,
-    )
+        "", "", arm, silence, time, None, d.propensity or None, d.policy or None,
+        model, d.holdout, d.eligible or None, affinity,
+    )  # fmt: skip
     if d.verdict:
         reward, selected, _ = d.verdict
         outcome.reward = None if reward is False else reward
         if selected and selected != d.arm:
-            outcome.selected = roster.arms[selected - 1]
+            outcome.selected = roster.names[selected]
     if d.only or d.exclude:
         _add_lists(outcome, roster, d)
     return outcome
 
 
 def _add_lists(message: Selection | Outcome, roster: Roster, d: Decision) -> None:
-    arms = roster.arms
     if isinstance(d.only, list):
-        message.arms = [arms[arm - 1] for arm in d.only]
+        message.arms = picked(roster.names, d.only)
     elif isinstance(d.exclude, list):
-        message.exclude = [arms[arm - 1] for arm in d.exclude]
+        message.exclude = picked(roster.names, d.exclude)

@@ -11,7 +11,7 @@ from upperhand.policies import Totals, review
 from upperhand.selector.choosing import Chooser
 from upperhand.selector.live import Live, ServedModel
 from upperhand.selector.session import Session
-from upperhand.store.catalog import set_memory
+from upperhand.store.catalog import set_memories
 from upperhand.store.models import Models, Serving
 from upperhand.store.presence import announce
 from upperhand.store.roster import stored_memory
@@ -32,13 +32,15 @@ class Reviewer:
         selectors = await store.patiently(lambda: announce(store, session.name), "review")
         self._chooser.crowd = len(selectors)
         await session.freshen("review")
-        if selectors[0] == session.name:
-            for live in session.experiments.values():
-                if memory := self._next_memory(live):
-                    await store.patiently(
-                        lambda: set_memory(store, live.number, memory),  # noqa: B023
-                        "review",
-                    )
+        if selectors[0] != session.name:
+            return
+        memories = {}
+        for live in session.experiments.values():
+            if memory := self._next_memory(live):
+                memories[live.number] = memory
+                await asyncio.sleep(0)  # requests go first
+        if memories:
+            await store.patiently(lambda: set_memories(store, memories), "review")
 
     def _next_memory(self, live: Live) -> bytes | None:
         roster, now = live.roster, milliseconds()

@@ -64,14 +64,18 @@ async def create_ledger(store: Store) -> None:
 
 async def register_experiments(store: Store, experiments: Mapping[str, Experiment]) -> None:
     """With the arms that they list. Refuses one whose reward scale has changed."""
-    scales = store.key("scales")
+    if not experiments:
+        return
+    scales, names = store.key("scales"), list(experiments)
+    writes = store.redis.pipeline(transaction=False)
     for name, experiment in experiments.items():
-        await store.redis.hsetnx(scales, name, msgspec.json.encode(scale_of(experiment)))
-        stored = msgspec.json.decode(await store.redis.hget(scales, name), type=Scale)
-        check_scale(name, stored, experiment)
-    await _register(store, "experiments", list(experiments), _EXPERIMENTS_EVER)
-    for name, experiment in experiments.items():
-        number = await store.redis.hget(store.key("experiments:numbers"), name)
+        writes.hsetnx(scales, name, msgspec.json.encode(scale_of(experiment)))
+    await writes.execute()
+    for name, stored in zip(names, await store.redis.hmget(scales, names), strict=True):
+        check_scale(name, msgspec.json.decode(stored, type=Scale), experiments[name])
+    await _register(store, "experiments", names, _EXPERIMENTS_EVER)
+    numbers = await store.redis.hmget(store.key("experiments:numbers"), names)
+    for number, experiment in zip(numbers, experiments.values(), strict=True):
         if number and experiment.arms:
             await register_arms(store, int(number), [arm.name for arm in experiment.arms])
 
@@ -89,13 +93,14 @@ async def _register(store: Store, aspect: str, names: Sequence[str], limit: int)
 
 
 async def set_arm_state(store: Store, experiment: int, arm: int, state: ArmState) -> None:
-    await _revise(store, "arm_states", "arm_states", experiment * ARMS + arm, state.text)
+    await _revise(store, "arm_states", [("arm_states", experiment * ARMS + arm, state.text)])
 
 
-async def set_memory(store: Store, experiment: int, memory: bytes) -> None:
-    await _revise(store, "memories", f"memory:{experiment}", experiment, memory)
+async def set_memories(store: Store, memories: Mapping[int, bytes]) -> None:
+    changes = [(f"memory:{number}", number, memory) for number, memory in memories.items()]
+    await _revise(store, "memories", changes)
 
 
-async def _revise(store: Store, name: str, aspect: str, field: int, value: str | bytes) -> None:
+async def _revise(store: Store, name: str, changes: Sequence[tuple[str, int, str | bytes]]) -> None:
     keys = [store.key(key) for key in ("state", name, "revisions")]
-    await store.script(lua("revise"))(keys, [aspect, field, value])
+    await store.script(lua("revise"))(keys, [part for change in changes for part in change])

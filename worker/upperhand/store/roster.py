@@ -18,6 +18,8 @@ class Roster:
     scale: Scale
     arms: list[str] = field(default_factory=list)
     """Arm number n is `arms[n - 1]`, and row n - 1 of the totals."""
+    names: list[str] = field(default_factory=lambda: [""])
+    """The same, by number."""
     numbers: dict[str, int] = field(default_factory=dict)
     states: dict[int, ArmState] = field(default_factory=dict)
     memory: Memory = field(default_factory=lambda: np.zeros((0, MEMORY_WIDTH)))
@@ -46,6 +48,7 @@ class Roster:
     def add_arms(self, names: list[str]) -> None:
         self.numbers.update(zip(names, range(len(self.arms) + 1, 1 << 31), strict=False))
         self.arms += names
+        self.names += names
         self.make_room(len(self.arms))
         self.memory = np.pad(self.memory, ((0, len(names)), (0, 0)))
         self.edition += 1
