@@ -46,6 +46,14 @@ def test_the_environment_overrides_secret_files_which_override_the_file(
     assert "from-a-file" not in repr(config)
 
 
+def test_a_variable_with_one_underscore_too_few_is_refused(load, monkeypatch):
+    monkeypatch.setenv("UPPERHAND_REDIS_PORT", "as Kubernetes sets for a Service")
+    load(BANNER)
+    monkeypatch.setenv("UPPERHAND_HTTP_TOKEN", "hunter2")
+    with pytest.raises(BadInput, match="write UPPERHAND_HTTP__TOKEN"):
+        load(BANNER)
+
+
 def test_the_file_is_found_by_the_variable_or_in_the_folder(tmp_path, monkeypatch):
     for name in "upperhand", "other":
         (tmp_path / f"{name}.toml").write_text(f'prefix = "{name}-file"')
@@ -74,6 +82,8 @@ def test_the_file_is_found_by_the_variable_or_in_the_folder(tmp_path, monkeypatc
         ('prefix = "a{b}"', "prefix"),
         ('[kafka]\nbrokers = ["no-port"]', "kafka.brokers.0"),
         ('[kafka]\nsasl_password = "hunter2"', "security_protocol"),
+        ('[redis]\nurl = "redis://hunter2/x@host"', "redis.url: percent-encode"),
+        ('[redis]\nurl = "rediss://me:123#hunter2@host"', "redis.url: percent-encode"),
         ('[redis]\nurl = "http://:hunter2@host"', "redis.url"),
         ('[[inputs]]\nkind = "reward"\ntopic = "t"\nfields = { price = "p" }', "fields.price"),
         ("prefix = ", "not valid TOML"),

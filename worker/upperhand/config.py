@@ -140,6 +140,9 @@ class Redis(Section):
     def _has_a_known_scheme(cls, url: SecretStr) -> SecretStr:
         if not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
             raise ValueError("must start with redis://, rediss:// or unix://")
+        # Otherwise the password's first part would be taken for the address, and shown in errors.
+        if re.match(r"rediss?://[^/?#]*[/?#].*@", url.get_secret_value()):
+            raise ValueError("percent-encode the /, ? or # in its password, or use redis.password")
         return url
 
     @model_validator(mode="after")
@@ -382,6 +385,7 @@ def make_config(values: dict[str, Any], source: str = "configuration") -> Config
     # BaseSettings would take a key such as _env_file as an order to itself.
     if unknown := [key for key in values if key not in Config.model_fields]:
         raise BadInput(f"{source}: {unknown[0]}: unknown key")
+    _refuse_near_misses()
     try:
         return Config(**values)
     except ValidationError as error:
@@ -390,6 +394,15 @@ def make_config(values: dict[str, Any], source: str = "configuration") -> Config
         raise BadInput(f"{source}: {'; '.join(map(_describe, problems[:3]))}") from None
     except SettingsError as error:
         raise BadInput(f"environment or secret files: {error}") from None
+
+
+def _refuse_near_misses() -> None:
+    """UPPERHAND_REDIS_URL would be passed over in silence, and the default server used."""
+    for section in Kafka, Redis, Http, Log:
+        for key in section.model_fields:
+            if (name := f"UPPERHAND_{section.__name__}_{key}".upper()) in os.environ:
+                right = f"UPPERHAND_{section.__name__}__{key}".upper()
+                raise BadInput(f"{name}: unknown variable; write {right}, with two underscores")
 
 
 def _describe(problem: ErrorDetails) -> str:
