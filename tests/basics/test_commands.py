@@ -39,6 +39,11 @@ def test_the_service_refuses_to_start_off_loopback_without_a_token(make_service)
     assert "http.token" in one_line(service.command("run", check=False), 2)
 
 
+def test_the_service_refuses_to_start_with_no_experiment(make_service):
+    service = make_service({}, redis={"url": "unix:///absent"})
+    assert "[experiments.NAME]" in one_line(service.command("run", check=False), 2)
+
+
 def test_a_change_of_scale_is_refused(make_service):
     stars = {"count_on": "impression", "reward_type": "rating", "min": 1, "max": 5}
     service = make_service({"stars": stars})

@@ -13,7 +13,7 @@ from typing import Any
 import uvloop
 
 from upperhand.config import Config
-from upperhand.errors import UpperhandError
+from upperhand.errors import BadInput, UpperhandError
 from upperhand.logs import start_logging
 from upperhand.tasks import run_together
 
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 def run_service(config: Config, path: Path | None, role: str | None, attached: bool) -> None:
     """An `attached` process stops when its standard input closes, as it does if its parent dies."""
+    if not config.experiments:  # it would read every message only to reject it
+        raise BadInput("the configuration has no experiment; add an [experiments.NAME] section")
     start_logging(config.log, role or "selector")
     if role == "trainer":
         from upperhand.trainer.service import serve as serve_trainer

@@ -50,7 +50,7 @@ def _check_machine(config: Config) -> Iterator[Finding]:
         yield Finding("ok", "experiments", ", ".join(list(config.experiments)[:20]))
     else:
         remedy = "Add an [experiments.NAME] section."
-        yield Finding("warning", "experiments", "none, so every message is rejected", remedy)
+        yield Finding("problem", "experiments", "none, so the service will not start", remedy)
     try:
         check_exposure(config)
     except BadInput as error:
