@@ -31,12 +31,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-
-@app.callback()
-def _commands() -> None:
-    pass
-
-
 app.command()(run)
 app.command()(demo)
 app.command()(doctor)
