@@ -27,9 +27,11 @@ def killed_at_random(stage):
 def killed_before_publishing(stage):
     """kill -9 between Redis and Kafka, with selections and with outcomes"""
     with stage.under_load():
+        stage.stop(stage.running("selector")[0])  # so that a doomed one is given requests
         doomed = [start_broken(stage.service, f"dies_after_{step}") for step in ("commit", "close")]
         for worker in doomed:
             assert worker.process.wait(PATIENCE) == -signal.SIGKILL
+        stage.fill()
 
 
 def frozen_replaced_and_woken(stage):

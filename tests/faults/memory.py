@@ -23,7 +23,7 @@ NOTES = []
 
 def predicted(open_decisions, clicked):
     """The formula in docs/guarantees.md, for ids of 36 characters and users of 12."""
-    return 12e6 + open_decisions * (100 + 36 + 12 + 100 * clicked)
+    return 5e6 + open_decisions * (90 + 36 + 12 + 60 * clicked)
 
 
 def send(service, producer, count, shown, clicked):
@@ -47,7 +47,7 @@ def run(kafka, rate, window, windows, shown, clicked):
     ):
         selector, trainer = service.start("selector"), service.start("trainer")
         producer = confluent_kafka.Producer(
-            {"bootstrap.servers": kafka.address, "queue.buffering.max.messages": 0}
+            {"bootstrap.servers": kafka.address, "queue.buffering.max.messages": 0, "log_level": 0}
         )
         started, sent = time.monotonic(), 0
         for passed in range(1, windows + 1):
@@ -56,7 +56,7 @@ def run(kafka, rate, window, windows, shown, clicked):
                 send(service, producer, count, shown, clicked)
                 sent += count
                 time.sleep(0.1)
-            if passed == windows or passed % max(windows // 5, 1) == 0 or passed == 2:
+            if passed in (2, windows) or passed % 5 == 0:
                 still_open = service.status("banner")["open"]
                 sizes = (
                     selector.metric("upperhand_redis_memory_bytes"),
@@ -72,10 +72,13 @@ def run(kafka, rate, window, windows, shown, clicked):
         producer.flush()
         if windows >= LONG:
             rebuild(service, selector)
+        while service.workers:  # or the service would print their logs
+            service.workers.pop().stop()
 
 
 def rebuild(service, selector):
     eventually(lambda: not service.status("banner")["open"], timeout=300)
+    time.sleep(10)  # for a checkpoint
     selector.stop()
     before, started = _counts(service), time.monotonic()
     with redis.Redis.from_url(service.settings["redis"]["url"]) as client:

@@ -1,7 +1,6 @@
 """The Faust app of either role: one agent, which receives whole fetches."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import StreamT, TransportT
 
 from upperhand.config import Config
+from upperhand.memory import keep_level
 from upperhand.streaming.connection import REQUEST_TIMEOUT, reaching
 from upperhand.streaming.consumer import SESSION_TIMEOUT, Delivery, WholeFetchConsumer
 from upperhand.streaming.fetch import Fetch
@@ -109,19 +109,17 @@ class WholeFetchApp(faust.App):
 
     async def run(self) -> None:
         """Until cancelled, which stops it cleanly."""
-        stopped = None
+        stopped = tidying = None
         try:
             with reaching(self.config.kafka):
                 await self.start()
-            # Collections would otherwise walk every module, and every record of a large fetch.
-            gc.freeze()
-            gc.set_threshold(200_000, 20, 100)
+            tidying = asyncio.ensure_future(keep_level())
             stopped = asyncio.ensure_future(self.wait_until_stopped())
             await asyncio.wait([stopped, self._failure], return_when=asyncio.FIRST_COMPLETED)
             if self._failure.done():
                 self._failure.result()
             raise self.crash_reason or RuntimeError("the Faust app stopped")
         finally:
-            if stopped:
-                stopped.cancel()
+            for task in filter(None, (stopped, tidying)):
+                task.cancel()
             await asyncio.wait([asyncio.ensure_future(self.stop())], timeout=STOP_WITHIN)

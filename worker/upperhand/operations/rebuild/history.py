@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import duckdb
+import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from upperhand.config import Config
 from upperhand.errors import BadInput
@@ -17,11 +19,13 @@ from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, fill
 from upperhand.messages import to_milliseconds
 from upperhand.policies import Counter
+from upperhand.selector.checks import DECODING_ERRORS
 from upperhand.selector.restoring import decode_selections
 from upperhand.store.catalog import register_arms
 from upperhand.store.mirror import Mirror
 from upperhand.store.records import ARMS, Tally
 from upperhand.streaming.reader import Reader
+from upperhand.streaming.runs import Record
 
 _MEMORY = "300MB"
 _COLUMNS = ("identity", "arm", "time", "reward", "policy", "affinity", "imported", "unprompted")
@@ -45,6 +49,39 @@ _SUMS = {
     Counter.IMPORTED_REWARD_SQUARES: ("reward * reward", _IMPORTED),
 }
 _ADDITIONS_A_CALL = 5000
+
+
+class _Brief(msgspec.Struct, gc=False):
+    """Times stay text, which Arrow converts many times faster than `datetime` objects."""
+
+    experiment: str
+    id: str
+    arm: str | None
+    time: str
+    reason: str | None = None
+
+
+_decode_brief = msgspec.json.Decoder(_Brief).decode
+
+
+def _selections(records: list[Record]) -> pa.Table:
+    """Those that opened a decision."""
+    found: list[Any]
+    try:
+        found = [s for r in records if (s := _decode_brief(r.value or b"")).arm and not s.reason]
+        texts = pa.array([s.time for s in found], pa.string())
+        times = texts.cast(pa.timestamp("us", "UTC")).cast(pa.int64()).to_numpy() // 1000
+    except DECODING_ERRORS:
+        found = decode_selections(records)
+        times = np.array([to_milliseconds(s.time) for s in found], np.int64)
+    return pa.table(
+        {
+            "experiment": pa.array([s.experiment for s in found], pa.string()),
+            "arm": pa.array([s.arm for s in found], pa.string()),
+            "identity": identities([s.id for s in found], times),
+            "time": times,
+        }
+    )
 
 
 class History:
@@ -72,24 +109,26 @@ class History:
     async def read_selections(
         self, reader: Reader, before: Mapping[str, int], advance: Callable[[int], None]
     ) -> None:
-        rosters, excludes = self._mirror.rosters, self._omissions.excludes
-        async for _, records in reader.scan_topic(
-            self._config.topics.selections, expiry(self._config)
-        ):
-            found = decode_selections(records)
-            times = {time: to_milliseconds(time) for time in {s.time for s in found}}
-            times = {time: at for time, at in times.items() if not excludes(at)}
-            found = [
-                s for s in found if s.time in times and times[s.time] < before.get(s.experiment, 0)
-            ]
-            opened = np.array([times[s.time] for s in found], np.int64)
-            columns = {
-                "experiment": pa.array([rosters[s.experiment].number for s in found], pa.int32()),
-                "arm": pa.array([s.arm for s in found], pa.string()),
-                "identity": identities([s.id for s in found], opened),
-            }
-            self._database.from_arrow(pa.table(columns)).insert_into("selections")
+        names = pa.array(list(before), pa.string())
+        numbers = np.array([self._mirror.rosters[name].number for name in before], np.int32)
+        limits, since = np.array(list(before.values()), np.int64), expiry(self._config)
+        async for _, records in reader.scan_topic(self._config.topics.selections, since):
             advance(len(records))
+            table = _selections(records)
+            table = table.filter(pc.is_in(table["experiment"], names))
+            place, time = (
+                pc.index_in(table["experiment"], names).to_numpy(),
+                table["time"].to_numpy(),
+            )
+            wanted = time < limits[place]
+            for start, end in self._omissions.periods:
+                wanted &= (time < start) | (time >= end)
+            columns = {
+                "experiment": numbers[place],
+                "arm": table["arm"],
+                "identity": table["identity"],
+            }
+            self._database.from_arrow(pa.table(columns).filter(wanted)).insert_into("selections")
 
     async def read_log(self, before: Mapping[str, int], advance: Callable[[int], None]) -> None:
         logs = {name: Assembly(_COLUMNS, self._omissions, expiry(self._config)) for name in before}
