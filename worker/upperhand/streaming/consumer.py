@@ -102,6 +102,11 @@ class WholeFetchConsumer(Consumer):
         self.kafka.subscribe(list(topics), listener=_Listener(self))
 
     async def _drain_messages(self, fetcher: Any) -> None:
+        # Faust takes a stop that comes during a rebalance for a crash.
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._drain(fetcher)
+
+    async def _drain(self, fetcher: Any) -> None:
         while not (self.should_stop or fetcher.should_stop):
             if not self.flow_active:
                 await self.can_resume_flow.wait()
