@@ -154,3 +154,18 @@ def test_a_file_that_cannot_be_read_surely_is_refused_with_the_cause(read, conte
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(BadInput, match=r"gone\.csv: No such file"):
         read_rows(tmp_path / "gone.csv")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [("02/01/2024 13:05", "31/01/2024 00:00:00"), ("1/2/2024 1:05 PM", "1/31/2024")],
+)
+def test_one_day_past_the_twelfth_settles_the_order_of_all_dates(tmp_path, times):
+    (path := tmp_path / "rows.csv").write_text("arm,reward,time\na,1,{}\n\na,1,{}".format(*times))
+    assert read_rows(path)["time"].to_pylist() == [1_704_200_700_000_000, 1_706_659_200_000_000]
+
+
+def test_dates_in_both_orders_are_refused(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("arm,reward,time\na,1,31/01/2024\na,1,01/31/2024")
+    with pytest.raises(BadInput, match="not a clear time"):
+        read_rows(path)

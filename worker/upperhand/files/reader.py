@@ -108,7 +108,8 @@ def open_rows(
         with _naming(path):
             staged = formats.stage(path, scratch)
             relation = formats.relation(database, staged, wanted)
-        query = values.query(relation, tuple(required), rewards)
+            dates = values.dates_in(database, relation)
+        query = values.query(relation, tuple(required), rewards, dates)
         yield RowFile(path, database, relation, query, staged, staged.stat().st_mtime_ns)
 
 

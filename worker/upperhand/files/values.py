@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from duckdb import DuckDBPyConnection
+
 from upperhand import limits
 from upperhand.files.formats import Relation
 
@@ -10,11 +12,8 @@ MISSING = ("NULL", "null", r"\N", "NA", "NaN")
 BLANK = "blank"
 TRUTHS = "'true', 'yes', 't', 'y'"
 FALSEHOODS = "'false', 'no', 'f', 'n'"
-DATE_SPELLINGS = [
-    date + clock
-    for date in ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
-    for clock in ("", " %H:%M", " %H:%M:%S")
-]
+DATES = ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 EXPORT_TYPES = {
     "model": "BIGINT",
     "eligible": "BIGINT",
@@ -35,13 +34,28 @@ class Rewards:
     clicks: bool = False
 
 
-def query(relation: Relation, required: tuple[str, ...], rewards: Rewards) -> str:
+def dates_in(database: DuckDBPyConnection, relation: Relation) -> tuple[str, ...]:
+    """The spellings to try. 01/02/2024 is one only if other rows show which number is the day."""
+    if "time" not in relation.cells:
+        return DATES
+    texts = f"SELECT {_text(relation.cells['time'], 'time', relation)} AS t FROM {relation.source}"
+    slashed = r"regexp_matches(t, '^\d\d?/\d\d?/\d{4}')"
+    if not database.sql(f"SELECT 1 FROM ({texts} LIMIT 1000) WHERE {slashed} LIMIT 1").fetchall():
+        return DATES
+    is_day = ", ".join(f"max(split_part(t, '/', {place})::INT) > 12" for place in (1, 2))
+    [(first, second)] = database.sql(f"SELECT {is_day} FROM ({texts}) WHERE {slashed}").fetchall()
+    return DATES if first == second else ("%d/%m/%Y" if first else "%m/%d/%Y", *DATES)
+
+
+def query(
+    relation: Relation, required: tuple[str, ...], rewards: Rewards, dates: tuple[str, ...]
+) -> str:
     """Selects each field, and `problem`: NULL for a good row and BLANK for an empty one."""
     fields = list(relation.cells)
     texts = [
         f"{_text(cell, field, relation)} AS {field}_text" for field, cell in relation.cells.items()
     ]
-    values = [f"{_value(field)} AS {field}_value" for field in fields]
+    values = [f"{_value(field, dates)} AS {field}_value" for field in fields]
     needed = [field for field in required if field != "reward" or not rewards.may_be_empty]
     checks = [f"WHEN {field}_text IS NULL THEN '{field} is empty'" for field in needed]
     for field in fields:
@@ -71,7 +85,7 @@ def _text(cell: str, field: str, relation: Relation) -> str:
     return f"CASE WHEN {cell} <> '' THEN {cell} END"
 
 
-def _value(field: str) -> str:
+def _value(field: str, dates: tuple[str, ...]) -> str:
     text = f"{field}_text"
     if field in ("reward", "propensity"):
         # 0,5 is a half, but 1,500 could be either of two numbers.
@@ -81,6 +95,7 @@ def _value(field: str) -> str:
             THEN try_cast(replace({text}, ',', '.') AS DOUBLE) END)"""
     if field == "time":
         number = f"try_cast({text} AS DOUBLE)"
+        spellings = [date + clock for date in dates for clock in CLOCKS]
         # The pattern keeps 01/02/03 from passing as a day of the year 1.
         return rf"""CASE
             WHEN regexp_matches({text}, '^\d\d\d\d[-/]')
@@ -89,7 +104,7 @@ def _value(field: str) -> str:
             THEN epoch_us(try_strptime({text}, '%Y%m%d'))
             WHEN {number} IS NOT NULL THEN try_cast({number} * CASE WHEN {number} < 1e11 THEN 1e6
                 WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1 ELSE 1e-3 END AS BIGINT)
-            ELSE epoch_us(try_strptime({text}, {DATE_SPELLINGS})) END"""
+            ELSE epoch_us(try_strptime({text}, {spellings})) END"""
     if field in ("arms", "exclude"):
         return f"try_cast(try_cast({text} AS JSON) AS VARCHAR[])"
     if field in EXPORT_TYPES:
