@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from upperhand.config import Experiment
+from upperhand.errors import BadInput
 from upperhand.evaluation.report import figures_of, lift_of
 from upperhand.log import table_of
 from upperhand.messages import Outcome, to_time
@@ -88,3 +89,18 @@ def test_evaluate_takes_a_configured_name_for_the_experiment(site, name, monkeyp
     site.file("notes", name="copy")
     monkeypatch.chdir(site.folder)
     assert site.json("evaluate", name)["snips"]["value"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["explain", "banner", ""], "an id is 1 to 256"),
+        (["explain", "banner", "\udcff"], "UTF-8"),
+        (["evaluate", "x" * 300], "unknown experiment"),
+        (["report", "banner", "--html", "."], "it is a folder"),
+    ],
+)
+def test_an_unusable_argument_is_bad_input(site, words, cause):
+    site.send("outcomes", traffic(10))
+    with pytest.raises(BadInput, match=cause):
+        site.run(*words)

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from upperhand import limits
+from upperhand.errors import BadInput
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)] | int
 User = Annotated[str, Meta(max_length=limits.NAME_LENGTH)] | int
@@ -15,6 +16,12 @@ RewardValue = Annotated[float, Meta(ge=-limits.REWARD, le=limits.REWARD)]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+
+
+def check_name(text: str, what: str) -> None:
+    """For a name that comes from the command line, and so through no decoder."""
+    if not 0 < len(text) <= limits.NAME_LENGTH or text.encode(errors="replace").decode() != text:
+        raise BadInput(f"{what} is 1 to {limits.NAME_LENGTH} characters of UTF-8")
 
 
 def to_time(milliseconds: int) -> datetime:

@@ -63,7 +63,9 @@ def _is_file(source: str, config: Path | None) -> bool:
     with suppress(BadInput):  # a file needs no configuration
         if source in load_config(config).experiments:
             return False
-    return "/" in source or "." in source or Path(source).is_file()
+    with suppress(OSError):  # too long for a file's name
+        return "/" in source or "." in source or Path(source).is_file()
+    return False
 
 
 def _print(target: str, found: "Evaluation") -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -28,15 +28,17 @@ def check_name(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` only once it is whole."""
-    draft = path.with_name(f".{os.getpid()}.{path.name.lower()}").absolute()
+    draft = path.absolute().parent / f".{os.getpid()}.{path.name.lower()}"
     try:
+        if path.is_dir():
+            raise BadInput(f"cannot write {path}: it is a folder")
         draft.touch()
         yield draft
         draft.replace(path)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
 
 

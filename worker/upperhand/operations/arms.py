@@ -5,6 +5,7 @@ from typing import Literal
 from upperhand import limits
 from upperhand.config import Config
 from upperhand.errors import BadInput
+from upperhand.messages import check_name
 from upperhand.startup import apply_arm_changes, open_ledger
 from upperhand.store.catalog import ArmState
 from upperhand.store.connection import Store
@@ -16,8 +17,7 @@ Change = Literal["add", "pause", "resume"]
 async def change_arm(config: Config, name: str, arm: str, change: Change) -> int:
     """Returns how many arms are in play afterwards."""
     experiment = config.experiment(name)
-    if not 0 < len(arm) <= limits.NAME_LENGTH or arm.encode(errors="replace").decode() != arm:
-        raise BadInput(f"an arm's name is 1 to {limits.NAME_LENGTH} characters of UTF-8")
+    check_name(arm, "an arm's name")
     async with Store(config) as store:
         mirror = await open_ledger(config, store)
         roster = mirror.rosters[name]

@@ -13,7 +13,7 @@ from upperhand.clock import milliseconds
 from upperhand.config import Config
 from upperhand.errors import BadInput, Unreachable
 from upperhand.log import outcomes_of, read_log, read_omissions
-from upperhand.messages import Outcome, Rejected, Selection, to_milliseconds, to_time
+from upperhand.messages import Outcome, Rejected, Selection, check_name, to_milliseconds, to_time
 from upperhand.selector.checks import DECODING_ERRORS
 from upperhand.selector.decoding import Decoder, Pile
 from upperhand.store.catalog import ledger_id
@@ -60,6 +60,7 @@ class Story(msgspec.Struct):
 async def explain(config: Config, name: str, id_: str, period: Period = (None, None)) -> Story:
     """The latest decision with this id in the period."""
     window = round(config.experiment(name).window * 1000)
+    check_name(id_, "an id")
     story = Story(name, id_)
     with suppress(Unreachable):  # Kafka alone tells nearly all.
         await _look_in_redis(config, story, period)

@@ -2,23 +2,18 @@
 
 from collections.abc import Sequence
 
-from upperhand import limits
 from upperhand.config import Config
-from upperhand.errors import BadInput
 from upperhand.log.omissions import erase_users
+from upperhand.messages import check_name
 from upperhand.operations.models import open_shelf
 from upperhand.users import user_keys
 
 
 async def forget(config: Config, users: Sequence[str]) -> int:
     """Returns how many stored models were searched. It is safe to repeat."""
-    if not all(0 < len(user) <= limits.NAME_LENGTH for user in users):
-        raise BadInput(f"a user has from 1 to {limits.NAME_LENGTH} characters")
-    try:
-        keys = user_keys(users)
-    except UnicodeEncodeError:
-        raise BadInput("a user must be valid UTF-8") from None
+    for user in users:
+        check_name(user, "a user")
     async with open_shelf(config) as shelf:
-        await erase_users(config, keys)
+        await erase_users(config, user_keys(users))
         contents = await shelf.settle()
     return sum(len(history.versions) for history in contents.histories.values())
