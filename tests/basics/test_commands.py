@@ -1,5 +1,6 @@
 import json
 import socket
+from importlib.metadata import version
 
 import psutil
 import pytest
@@ -98,3 +99,8 @@ def test_the_configuration_can_be_named_anywhere_after_the_command(words, place,
     words = words.split()
     words[place:place] = ["--config", str(path)]
     assert "misspelt: unknown key" in str(CliRunner().invoke(app, words).exception)
+
+
+def test_the_version_is_printed():
+    printed = CliRunner().invoke(app, ["--version"])
+    assert (printed.exit_code, printed.stdout) == (0, f"upperhand {version('upperhand')}\n")
