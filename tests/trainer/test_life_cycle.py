@@ -6,7 +6,9 @@ import psutil
 
 from tests.trainer.rig import RATINGS, ratings, until
 from upperhand.factorization import Model
+from upperhand.log import exclude_period
 from upperhand.operations.models import history_of, retrain
+from upperhand.streaming.control import write_control
 from upperhand.users import user_keys
 
 
@@ -108,3 +110,19 @@ async def test_a_model_is_withdrawn_when_its_whole_log_is_gone(rig_for):
     rig.save()
     rig.start("trainer")
     await until(lambda: serves(rig, None))
+
+
+async def test_one_excluded_period_in_place_of_another_is_something_new(rig_for):
+    rig = await rig_for({"films": RATINGS | {"retrain_every": "1s"}})
+    await rig.log(ratings("films", 40))
+    await exclude_period(rig.config, 0, 10)
+    rig.start("trainer")
+
+    async def has_trained_on(rows):
+        run = (await history_of(rig.config, "films")).run
+        return run and run.findings.rows == rows
+
+    await until(lambda: has_trained_on(30))
+    swap = {("exclusion", "0", "10"): None, ("exclusion", "0", "5"): {"time": 0}}
+    await write_control(rig.config, swap)
+    await until(lambda: has_trained_on(35))

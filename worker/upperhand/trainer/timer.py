@@ -107,7 +107,7 @@ class Timer:
         offset = max((segment.offset for segment in held), default=0)
         experiment = self._config.experiments[name]
         settings = f"{experiment.method} {experiment.holdout}"
-        return f"{newest} {offset} {len(omissions.erased)} {len(omissions.periods)} {settings}"
+        return f"{newest} {offset} {len(omissions.erased)} {hash(omissions.periods)} {settings}"
 
     async def _train(self, name: str) -> None:
         share, started = self._intake.home(name), milliseconds()
