@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.closed_loop_play import Loop, play
 from benchmarks.worlds import click_rates
-from upperhand.evaluation.closed_loop import Loop, play
 
 WORLDS = "strong tastes,eight types,weak tastes,all alike"
 SQUARECB = "--gamma_scale 100 -q UA -l 2"

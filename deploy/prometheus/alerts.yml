@@ -73,7 +73,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Redis lost writes that it had acknowledged.
-          runbook: Look for a failover or restart, and check persistence with `upperhand doctor`.
+          runbook: Expected after `upperhand rebuild`. Otherwise look for a failover or restart, and check persistence with `upperhand doctor`.
 
   - name: upperhand-experiments
     rules:

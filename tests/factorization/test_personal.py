@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks import worlds
-from upperhand.evaluation.closed_loop import Loop, play
+from benchmarks.closed_loop_play import Loop, play
 from upperhand.factorization import train
 from upperhand.policies import MEMORY_WIDTH, Batch, Counter, Eligibility, Rules, Statistics, choose
 

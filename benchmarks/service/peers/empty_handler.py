@@ -5,6 +5,7 @@ import json
 import sys
 
 import msgspec
+import uvloop
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 
@@ -24,4 +25,4 @@ async def main():
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    uvloop.run(main())

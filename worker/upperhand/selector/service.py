@@ -31,8 +31,6 @@ from upperhand.tasks import run_together
 from upperhand.web import serving
 
 TICK = 0.5
-# A batch costs about as much as 200 events, however small it is.
-PACE = 0.008
 # Generous for an open decision, so that Redis keeps room for the rest.
 _BYTES_A_DECISION = 400
 
@@ -61,7 +59,13 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         gauges = Gauges(closer, loader)
         topics = config.input_topics
         app = WholeFetchApp(
-            config, "selector", topics, agent.handle, tick=TICK, pace=PACE, leading=agent.leading
+            config,
+            "selector",
+            topics,
+            agent.handle,
+            tick=TICK,
+            pace=config.kafka.fetch_every,
+            leading=agent.leading,
         )
         keeper.flushes += direct.publish, publisher.flush
         await keeper.check()
