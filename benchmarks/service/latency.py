@@ -116,10 +116,10 @@ def steady_cpu(rig):
     ratio = (ours.worker + ours.redis) / bare.worker
     note = f"Redis and closing included; the worker alone: {ours.worker / bare.worker:.2f}"
     yield Figure("  CPU over the bare client's", ratio, "times", at_most=1.5, note=note)
-    with mock.patch.dict(os.environ, UPPERHAND_KAFKA__FETCH_EVERY="0.04s"):
+    with mock.patch.dict(os.environ, UPPERHAND_KAFKA__FETCH_WAIT="0.005s"):
         slow = steady(rig, contenders.upperhand(), 2000, 5)
     ratio = (slow.worker + slow.redis) / bare.worker
-    yield Figure('  the same with fetch_every = "0.04s"', ratio, "times", note=str(slow))
+    yield Figure('  the same with fetch_wait = "0.005s"', ratio, "times", note=str(slow))
 
 
 def reward_delay(rig):

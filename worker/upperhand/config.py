@@ -106,11 +106,11 @@ class Kafka(Section):
     ssl_key_location: FilePath | None = Field(None, description="Its private key, PEM.")
     ssl_key_password: SecretStr | None = Field(None, description="The key's password.")
     partitions: int = Field(4, ge=1, le=1000, description="Of each topic that Upperhand creates.")
-    fetch_every: Duration = Field(
-        "0.008s",
+    fetch_wait: Duration = Field(
+        "0.025s",
         validate_default=True,
         le=1,
-        description="The least time between a selector's fetches. More saves CPU and adds latency.",
+        description="Longest wait to fill a batch of input. It saves CPU, and adds latency.",
     )
 
     @model_validator(mode="after")

@@ -64,7 +64,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             topics,
             agent.handle,
             tick=TICK,
-            pace=config.kafka.fetch_every,
+            pace=config.kafka.fetch_wait,
             leading=agent.leading,
         )
         keeper.flushes += direct.publish, publisher.flush

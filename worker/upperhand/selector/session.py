@@ -12,7 +12,7 @@ from upperhand.store.presence import LANES
 from upperhand.streaming.reader import Reader
 
 # Statistics older than this are read again before a choice.
-_FRESH_FOR = 0.025
+_FRESH_FOR = 0.04
 
 
 class Session:

@@ -45,7 +45,7 @@ class Mirror:
         self.rosters: dict[str, Roster] = {}
         self.numbered: dict[int, Roster] = {}
         self.fresh_at = 0.0
-        self.keys = [store.key(name) for name in KEYS]
+        self.keys = [store.key(name).encode() for name in KEYS]
         self.ledger, self._rebuilding = ledger, rebuilding
         self._journal = self._revision = 0
         self._revisions: dict[bytes, bytes] = {}

@@ -38,9 +38,9 @@ class _Boot(BootStrategy):
 class WholeFetchApp(faust.App):
     """Offsets are committed only after `handler` has returned. If it raises, `run` does.
 
-    Every `tick` seconds each partition in hand has a run, if only an empty one. Fetches are at
-    least `pace` seconds apart. `leading` names the topics that the others should not overtake in
-    a backlog. `settings` go to Faust.
+    Every `tick` seconds each partition in hand has a run, if only an empty one. A fetch waits up
+    to `pace` seconds for more records. `leading` names the topics that the others should not
+    overtake in a backlog. `settings` go to Faust.
     """
 
     BootStrategy = _Boot

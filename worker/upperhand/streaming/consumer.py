@@ -22,7 +22,7 @@ from mode import Service
 from upperhand.clock import milliseconds
 from upperhand.health import health
 from upperhand.streaming.connection import FAILURES, client_settings, describe
-from upperhand.streaming.fetch import Fetch, TimeOrder
+from upperhand.streaming.fetch import Fetch, Pace, TimeOrder
 from upperhand.streaming.runs import Partition, Record, Run, take_runs
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ class WholeFetchConsumer(Consumer):
         self._uncommitted: dict[Partition, int] = {}
         self._delivery: Delivery | None = None
         self._next_tick = 0.0
+        self._pace = Pace(self.app.pace)
         self._order = TimeOrder(self.app.leading)
 
     async def on_start(self) -> None:
@@ -125,7 +126,7 @@ class WholeFetchConsumer(Consumer):
         wanted = active.difference(self._held) if self._held else active
         try:
             wait = 0.1 if self._held else 0.25
-            self._held.update(await take_runs(self.kafka, wanted, wait, self.app.pace))
+            self._held.update(await take_runs(self.kafka, wanted, wait, self._pace.after))
         except FAILURES as error:
             health.down("Kafka", describe(self.app.config.kafka, error), seen_by="fetch")
             await asyncio.sleep(0.5)

@@ -10,6 +10,7 @@ from upperhand.streaming.runs import Partition, Run
 
 # A leading partition whose broker is away must not stop the learning.
 _LONGEST_HOLD = 1.0
+_WORTHWHILE = 64
 
 
 @dataclass(slots=True)
@@ -19,6 +20,20 @@ class Fetch:
     runs: dict[Partition, Run]
     seek: Callable[[Partition, int], None]
     """Reads the partition from there next. Its run in this fetch is not acknowledged."""
+
+
+class Pace:
+    """Waits for enough records to be worth a fetch's fixed cost, or for `longest` seconds."""
+
+    def __init__(self, longest: float) -> None:
+        self._longest, self._last = longest, 0.0
+
+    def after(self, records: int) -> float:
+        now = time.monotonic()
+        interval, self._last = now - self._last, now
+        # A lone record may be from a caller that waits for each answer before it asks again.
+        wanted = interval * _WORTHWHILE / records if records > 1 else 0
+        return min(max(wanted, self._longest / 3), self._longest)
 
 
 class TimeOrder:

@@ -1,7 +1,7 @@
 """Takes fetched records out of aiokafka a partition at a time, with no Python step a record."""
 
 import asyncio
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
@@ -64,34 +64,41 @@ class Run:
 
 
 async def take_runs(
-    consumer: AIOKafkaConsumer, wanted: Container[Any], wait: float, pace: float = 0
+    consumer: AIOKafkaConsumer,
+    wanted: Container[Any],
+    wait: float,
+    pace: Callable[[int], float] = lambda _: 0,
 ) -> dict[Partition, Run]:
     """What has been fetched for the wanted partitions, after at most `wait` seconds.
 
-    The next fetch goes out `pace` seconds later, so that a trickle of records comes in batches.
+    `pace` is told the number of records, and says how long the next fetch should wait.
     """
-    fetcher = consumer._fetcher
+    fetcher, loop = consumer._fetcher, asyncio.get_running_loop()
     consumer._coordinator.check_errors()
     with consumer._subscription.fetch_context():
         if wait and not any(partition in wanted for partition in fetcher._records):
             waiter = fetcher._create_fetch_waiter()
-            timer = asyncio.get_running_loop().call_later(wait, fetcher._notify, waiter)
+            timer = loop.call_later(wait, fetcher._notify, waiter)
             await waiter
             timer.cancel()
 
     ready = {key: result for key, result in fetcher._records.items() if key in wanted}
-    if ready:
-        asyncio.get_running_loop().call_later(pace, fetcher._notify, fetcher._wait_consume_future)
-    for partition, result in ready.items():
-        if not isinstance(result, FetchResult):
+    runs: dict[Partition, Run] = {}
+    taken_at = loop.time()
+    try:
+        for partition, result in ready.items():
+            if not isinstance(result, FetchResult):
+                del fetcher._records[partition]
+                result.check_raise()
+        for partition, result in ready.items():
             del fetcher._records[partition]
-            result.check_raise()
-    runs = {}
-    for partition, result in ready.items():
-        del fetcher._records[partition]
-        if result.check_assignment(partition):
-            runs[Partition(*partition)] = _unpack(result._partition_records)
-            result._update_position()
+            if result.check_assignment(partition):
+                runs[Partition(*partition)] = _unpack(result._partition_records)
+                result._update_position()
+    finally:
+        if ready:
+            pause = pace(sum(len(run.records) for run in runs.values()))
+            loop.call_at(taken_at + pause, fetcher._notify, fetcher._wait_consume_future)
     return runs
 
 
