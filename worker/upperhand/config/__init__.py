@@ -1,0 +1,22 @@
+"""The configuration: one TOML file, overridden by environment variables and secret files."""
+
+from upperhand.config.experiments import Experiment, Input
+from upperhand.config.loading import load_config, make_config
+from upperhand.config.servers import Http, Kafka, Log, Redis
+from upperhand.config.settings import Config, Topics
+from upperhand.config.values import parse_address, parse_duration
+
+__all__ = [
+    "Config",
+    "Experiment",
+    "Http",
+    "Input",
+    "Kafka",
+    "Log",
+    "Redis",
+    "Topics",
+    "load_config",
+    "make_config",
+    "parse_address",
+    "parse_duration",
+]

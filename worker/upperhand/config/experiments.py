@@ -1,0 +1,123 @@
+"""The sections on experiments, and on the existing topics that feed them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from upperhand import limits
+from upperhand.config.values import Bound, Duration, FieldPath, Name, Section, TopicName
+from upperhand.policies import POLICIES
+
+_FIELDS = {
+    "request": {"experiment", "id", "user", "arms", "exclude"},
+    "impression": {"experiment", "id", "arm", "user", "propensity"},
+    "reward": {"experiment", "id", "reward", "reward_id", "user", "arm"},
+}
+
+
+class Arm(Section):
+    name: Name
+    unit_reward: float = Field(1.0, gt=0, le=limits.REWARD)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return value if isinstance(value, dict | Arm) else {"name": value}
+
+
+class Experiment(Section):
+    model_config = ConfigDict(validate_default=True)
+
+    arms: Annotated[list[Arm], Field(min_length=1, max_length=limits.ARMS_IN_EXPERIMENT)] | None = (
+        Field(
+            None,
+            description='Names, or for clicks `{ name = "d", unit_reward = 3 }`. '
+            "Omit it to take the arms from the messages.",
+        )
+    )
+    count_on: Literal["impression", "selection"] = Field(
+        description="What makes a pull. `selection` is for callers that send no impressions."
+    )
+    reward_type: Literal["click", "amount", "rating"] = Field(
+        "click", description="`amount` needs `max`; `rating` needs `min` and `max`."
+    )
+    min: Bound | None = Field(None, description="The lowest rating.")
+    max: Bound | None = Field(None, description="The highest rating, or the cap on an amount.")
+    window: Duration = Field(
+        "10m",  # type: ignore[assignment]
+        description="How long a decision stays open.",
+    )
+    policy: str = Field("ucb", description="`ucb`, `ucb1`, `thompson` or `even`.")
+    floor: float | None = Field(
+        None, ge=0, le=1, description="Share of traffic spread evenly. Default: the policy's own."
+    )
+    half_life: Duration | None = Field(None, description="How fast old evidence fades.")
+    history_weight: float = Field(
+        1000, ge=0, description="The most pulls that an arm's imported history weighs."
+    )
+    holdout: float = Field(0.0, ge=0, le=1, description="Share of users who get an even split.")
+    retrain_every: Duration = Field(
+        "1h",  # type: ignore[assignment]
+        description="How often the model is retrained.",
+    )
+    method: Literal["anchored", "unanchored", "damf", "ips", "naive"] = Field(
+        "anchored", description="How the factorization is debiased."
+    )
+
+    @property
+    def low(self) -> float:
+        return 0.0 if self.min is None else self.min
+
+    @property
+    def high(self) -> float:
+        return 1.0 if self.max is None else self.max
+
+    @field_validator("policy")
+    @classmethod
+    def _is_registered(cls, policy: str) -> str:
+        if policy not in POLICIES:
+            raise ValueError(f"must be one of {', '.join(POLICIES)}")
+        return policy
+
+    @model_validator(mode="after")
+    def _fits_its_reward_type(self) -> Self:
+        needed = {"click": [], "amount": ["max"], "rating": ["min", "max"]}[self.reward_type]
+        for key, value in {"min": self.min, "max": self.max}.items():
+            if key in needed and value is None:
+                raise ValueError(f'reward_type "{self.reward_type}" needs {key}')
+            if key not in needed and value not in (None, {"min": 0, "max": 1}[key]):
+                raise ValueError(f'{key} does not apply to reward_type "{self.reward_type}"')
+        if self.high <= self.low:
+            raise ValueError(f"max must be above {self.low:g}")
+        seen = set()
+        for arm in self.arms or []:
+            if arm.name in seen:
+                raise ValueError(f"arms lists {arm.name!r} twice")
+            if arm.unit_reward != 1 and self.reward_type != "click":
+                raise ValueError("unit_reward applies to clicks only")
+            seen.add(arm.name)
+        return self
+
+
+class Input(Section):
+    kind: Literal["request", "impression", "reward"] = Field(description="What the messages are.")
+    topic: TopicName = Field(description="An existing topic.")
+    experiment: Name | None = Field(None, description="The experiment of every message.")
+    where: dict[FieldPath, bool | int | str | list[int | str]] = Field(
+        {}, description='Read only messages with these values: `{ "event.type" = "click" }`.'
+    )
+    fields: dict[str, FieldPath] = Field(
+        {}, description='Where each field is found: `{ id = "context.decision" }`.'
+    )
+
+    @model_validator(mode="after")
+    def _maps_known_fields(self) -> Self:
+        if unknown := sorted(self.fields.keys() - _FIELDS[self.kind]):
+            known = ", ".join(sorted(_FIELDS[self.kind]))
+            raise ValueError(f"fields.{unknown[0]} is not a field of the {self.kind}: use {known}")
+        return self

@@ -1,0 +1,68 @@
+"""Reads the file, and words its mistakes."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import (
+    ValidationError,
+)
+from pydantic_core import ErrorDetails
+from pydantic_settings import (
+    SettingsError,
+)
+
+from upperhand import limits
+from upperhand.config.servers import Http, Kafka, Log, Redis
+from upperhand.config.settings import Config
+from upperhand.errors import BadInput
+
+
+def load_config(path: Path | None = None) -> Config:
+    """Reads `path`, else $UPPERHAND_CONFIG, else ./upperhand.toml."""
+    path = path or Path(os.environ.get("UPPERHAND_CONFIG") or "upperhand.toml")
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.CONFIG_BYTES + 1)
+        if len(content) > limits.CONFIG_BYTES:
+            raise BadInput(f"{path}: larger than {limits.CONFIG_BYTES} bytes")
+        values = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise BadInput(
+            f"cannot read the configuration {path}: {error.strerror}; name it with --config"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML in UTF-8: {error}") from None
+    return make_config(values, source=str(path))
+
+
+def make_config(values: dict[str, Any], source: str = "configuration") -> Config:
+    # BaseSettings would take a key such as _env_file as an order to itself.
+    if unknown := [key for key in values if key not in Config.model_fields]:
+        raise BadInput(f"{source}: {unknown[0]}: unknown key")
+    _refuse_near_misses()
+    try:
+        return Config(**values)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing; the misspelling is the cause.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise BadInput(f"{source}: {'; '.join(map(_describe, problems[:3]))}") from None
+    except SettingsError as error:
+        raise BadInput(f"environment or secret files: {error}") from None
+
+
+def _refuse_near_misses() -> None:
+    """UPPERHAND_REDIS_URL would be passed over in silence, and the default server used."""
+    for section in Kafka, Redis, Http, Log:
+        for key in section.model_fields:
+            if (name := f"UPPERHAND_{section.__name__}_{key}".upper()) in os.environ:
+                right = f"UPPERHAND_{section.__name__}__{key}".upper()
+                raise BadInput(f"{name}: unknown variable; write {right}, with two underscores")
+
+
+def _describe(problem: ErrorDetails) -> str:
+    plain = {"extra_forbidden": "unknown key", "missing": "required"}
+    cause = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    key = ".".join(map(str, problem["loc"]))
+    return f"{key}: {cause}" if key else cause

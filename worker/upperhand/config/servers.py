@@ -1,0 +1,111 @@
+"""The sections on Kafka, Redis, HTTP and logging."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+    FilePath,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+
+from upperhand.config.values import (
+    Duration,
+    HostPort,
+    HostPorts,
+    Section,
+)
+
+
+class Kafka(Section):
+    brokers: HostPorts = Field(["127.0.0.1:9092"], min_length=1, description="Bootstrap servers.")
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
+        "PLAINTEXT", description="As in other Kafka clients."
+    )
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
+        "PLAIN", description="As in other Kafka clients."
+    )
+    sasl_username: str | None = Field(None, description="The SASL account.")
+    sasl_password: SecretStr | None = Field(None, description="Its password.")
+    ssl_ca_location: FilePath | None = Field(
+        None, description="PEM file of the authorities to trust. Default: the system's."
+    )
+    ssl_certificate_location: FilePath | None = Field(None, description="Client certificate, PEM.")
+    ssl_key_location: FilePath | None = Field(None, description="Its private key, PEM.")
+    ssl_key_password: SecretStr | None = Field(None, description="The key's password.")
+    partitions: int = Field(4, ge=1, le=1000, description="Of each topic that Upperhand creates.")
+    fetch_wait: Duration = Field(
+        "0.025s",
+        validate_default=True,
+        le=1,
+        description="Longest wait to fill a batch of input. It saves CPU, and adds latency.",
+    )
+
+    @model_validator(mode="after")
+    def _credentials_are_used(self) -> Self:
+        uses_sasl = self.security_protocol.startswith("SASL")
+        if uses_sasl and not (self.sasl_username and self.sasl_password):
+            raise ValueError(f"{self.security_protocol} needs sasl_username and sasl_password")
+        if not uses_sasl and (self.sasl_username or self.sasl_password):
+            raise ValueError("SASL credentials need security_protocol SASL_SSL or SASL_PLAINTEXT")
+        has_certificates = self.ssl_ca_location or self.ssl_certificate_location
+        if has_certificates and not self.security_protocol.endswith("SSL"):
+            raise ValueError("certificates need security_protocol SSL or SASL_SSL")
+        return self
+
+
+class Redis(Section):
+    url: SecretStr = Field(
+        SecretStr("redis://127.0.0.1:6379/0"), description="`rediss://` turns on TLS."
+    )
+    password: SecretStr | None = Field(None, description="Used when the URL has none.")
+    cluster: bool = Field(False, description="The URL names a node of a Redis Cluster.")
+    sentinels: HostPorts = Field([], description="Sentinels to ask for the primary's address.")
+    sentinel_service: str = Field("mymaster", description="The primary's name in Sentinel.")
+    sentinel_password: SecretStr | None = Field(None, description="The sentinels' own password.")
+    ssl_ca_location: FilePath | None = Field(
+        None, description="PEM file of the authorities to trust. Default: the system's."
+    )
+    ssl_certificate_location: FilePath | None = Field(None, description="Client certificate, PEM.")
+    ssl_key_location: FilePath | None = Field(None, description="Its private key, PEM.")
+
+    @field_validator("url")
+    @classmethod
+    def _has_a_known_scheme(cls, url: SecretStr) -> SecretStr:
+        if not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("must start with redis://, rediss:// or unix://")
+        # Otherwise the password's first part would be taken for the address, and shown in errors.
+        if re.match(r"rediss?://[^/?#]*[/?#].*@", url.get_secret_value()):
+            raise ValueError("percent-encode the /, ? or # in its password, or use redis.password")
+        return url
+
+    @model_validator(mode="after")
+    def _settings_are_used(self) -> Self:
+        has_certificates = self.ssl_ca_location or self.ssl_certificate_location
+        if has_certificates and not self.url.get_secret_value().startswith("rediss://"):
+            raise ValueError("certificates need a url that starts with rediss://")
+        if self.cluster and self.sentinels:
+            raise ValueError("cluster and sentinels exclude each other")
+        return self
+
+
+class Http(Section):
+    bind: HostPort = Field("127.0.0.1:6066", description="The selector's address.")
+    trainer_bind: HostPort = Field("127.0.0.1:6067", description="The trainer's address.")
+    token: SecretStr | None = Field(
+        None, min_length=1, description="Bearer token for `/v1`. Required off loopback."
+    )
+    deadline: Duration = Field(
+        "0.25s",
+        validate_default=True,
+        description="How long `/v1/select` waits for Redis before it answers without it.",
+    )
+
+
+class Log(Section):
+    level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="The least severe level to print."
+    )
+    format: Literal["text", "json"] = Field("text", description="Of each line on standard error.")

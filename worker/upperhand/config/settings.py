@@ -1,0 +1,111 @@
+"""The whole configuration, and the topics that follow from it."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from pydantic import (
+    Field,
+    model_validator,
+)
+from pydantic_settings import (
+    BaseSettings,
+    NestedSecretsSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
+
+from upperhand import limits
+from upperhand.config.experiments import Experiment, Input
+from upperhand.config.servers import Http, Kafka, Log, Redis
+from upperhand.config.values import (
+    Duration,
+    Name,
+    TopicName,
+)
+from upperhand.errors import BadInput
+
+
+class Topics(NamedTuple):
+    """The topics that Upperhand owns."""
+
+    requests: str
+    impressions: str
+    rewards: str
+    selections: str
+    outcomes: str
+    rejected: str
+    control: str
+    log: str
+    models: str
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(
+        extra="forbid",
+        frozen=True,
+        env_prefix="UPPERHAND_",
+        env_nested_delimiter="__",
+        hide_input_in_errors=True,
+    )
+
+    prefix: TopicName = Field("upperhand", description="Of topics, consumer groups and Redis keys.")
+    data_dir: Path = Field(
+        Path("./upperhand-data"), description="The trainer's cache: deleting it loses nothing."
+    )
+    retention: Duration = Field(
+        "90d",  # type: ignore[assignment]
+        description="How long the log is kept.",
+    )
+    max_open: int = Field(
+        10_000_000, ge=1, description="Open decisions above which requests go unrecorded."
+    )
+    kafka: Kafka = Kafka()
+    redis: Redis = Redis()
+    http: Http = Http()
+    log: Log = Log()
+    inputs: list[Input] = []
+    experiments: dict[Name, Experiment] = Field({}, max_length=limits.EXPERIMENTS)
+
+    @property
+    def topics(self) -> Topics:
+        return Topics(*(f"{self.prefix}.{name}" for name in Topics._fields))
+
+    @property
+    def input_topics(self) -> list[str]:
+        own = self.topics
+        mapped = (source.topic for source in self.inputs)
+        return list(dict.fromkeys([own.requests, own.impressions, own.rewards, *mapped]))
+
+    def experiment(self, name: str) -> Experiment:
+        if name not in self.experiments:
+            known = ", ".join(list(self.experiments)[:20]) or "none"
+            raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
+        return self.experiments[name]
+
+    @model_validator(mode="after")
+    def _inputs_are_sound(self) -> Self:
+        for index, source in enumerate(self.inputs):
+            if source.experiment is not None and source.experiment not in self.experiments:
+                raise ValueError(f"inputs.{index}.experiment: {source.experiment!r} is unknown")
+            if source.topic in self.topics:
+                raise ValueError(f"inputs.{index}.topic: {source.topic} is Upperhand's own topic")
+        return self
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        folder = os.environ.get("UPPERHAND_SECRETS_DIR")
+        secrets = NestedSecretsSettingsSource(
+            file_secret_settings,
+            secrets_dir=folder,
+            secrets_dir_missing="error",
+            secrets_nested_delimiter="__",
+        )
+        return env_settings, secrets, init_settings

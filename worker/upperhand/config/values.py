@@ -1,0 +1,68 @@
+"""The kinds of value that settings have."""
+
+import re
+from typing import Annotated, NamedTuple
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+)
+from pydantic_settings import (
+    NoDecode,
+)
+
+from upperhand import limits
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def parse_duration(text: object) -> float:
+    """Seconds, from a number and a unit such as "10m"."""
+    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*([smhd])\s*", str(text))
+    if not match or float(match[1]) == 0:
+        raise ValueError('expected a positive number and s, m, h or d, such as "10m"')
+    return float(match[1]) * _UNITS[match[2]]
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def parse_address(text: str) -> Address:
+    match = re.fullmatch(r"\[([0-9a-fA-F:.]+)\]:(\d{1,5})|([\w.-]+):(\d{1,5})", text)
+    if not match or int(match[2] or match[4]) > 65535:
+        raise ValueError('expected HOST:PORT, such as "127.0.0.1:9092"')
+    return Address(match[1] or match[3], int(match[2] or match[4]))
+
+
+def _checked_address(text: str) -> str:
+    parse_address(text)
+    return text
+
+
+def _as_list(value: object) -> object:
+    """An environment variable holds a list as `a,b` or as `["a", "b"]`."""
+    return re.findall(r"[^\s,\"]+", value.strip("[]")) if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(le=36500 * 86400)]
+HostPort = Annotated[str, AfterValidator(_checked_address)]
+HostPorts = Annotated[list[HostPort], NoDecode, BeforeValidator(_as_list)]
+Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
+TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+Bound = Annotated[float, Field(ge=-limits.REWARD, le=limits.REWARD)]
+FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+){0,15}$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+    )
