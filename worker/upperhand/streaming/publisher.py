@@ -65,10 +65,9 @@ class Publisher:
             with reaching(self._kafka):
                 producer = producer or await self._connect()
                 deliveries = []
-                for parcel in parcels:
-                    partition = await self._partition(producer, parcel)
-                    for batch in _batches(producer, parcel):
-                        sent = await producer.send_batch(batch, parcel.topic, partition=partition)
+                for (topic, partition), own in (await _by_partition(producer, parcels)).items():
+                    for batch in _batches(producer, own):
+                        sent = await producer.send_batch(batch, topic, partition=partition)
                         # Of several that fail together only the first is awaited.
                         sent.add_done_callback(_retrieve)
                         deliveries.append(sent)
@@ -104,12 +103,6 @@ class Publisher:
             else:
                 health.up("Kafka", seen_by="publisher")
                 return
-
-    async def _partition(self, producer: AIOKafkaProducer, parcel: Parcel) -> int:
-        partitions = await producer.partitions_for(parcel.topic)
-        if parcel.spread is None:
-            return random.randrange(len(partitions))
-        return parcel.spread % len(partitions)
 
     async def _connect(self) -> AIOKafkaProducer:
         async with self._connecting:
@@ -148,21 +141,39 @@ def _retrieve(delivery: asyncio.Future[Any]) -> None:
         delivery.exception()
 
 
-def _batches(producer: AIOKafkaProducer, parcel: Parcel) -> Iterator[Any]:
+async def _by_partition(
+    producer: AIOKafkaProducer, parcels: Iterable[Parcel]
+) -> dict[tuple[str, int], list[Parcel]]:
+    """A partition takes one batch at a time, so its parcels should share batches."""
+    counts: dict[str, int] = {}
+    groups: dict[tuple[str, int], list[Parcel]] = {}
+    for parcel in parcels:
+        if parcel.topic not in counts:
+            counts[parcel.topic] = len(await producer.partitions_for(parcel.topic))
+        spread = random.getrandbits(16) if parcel.spread is None else parcel.spread
+        groups.setdefault((parcel.topic, spread % counts[parcel.topic]), []).append(parcel)
+    return groups
+
+
+def _batches(producer: AIOKafkaProducer, parcels: list[Parcel]) -> Iterator[Any]:
+    keys: list[bytes | None] = []
+    values: list[bytes | None] = []
+    headers: list[Headers] = []
+    for parcel in parcels:
+        values += parcel.values
+        keys += parcel.keys or [None] * len(parcel.values)
+        headers += parcel.headers or [[]] * len(parcel.values)
     done = 0
-    while done < len(parcel.values):
+    while done < len(values):
         batch = producer.create_batch()
-        columns: list[Iterable[Any]] = [
-            parcel.keys or repeat(None),
-            parcel.values,
-            parcel.headers or repeat([]),
-        ]
         # The compiled builder, called with no Python step a record. It returns None when full.
         appended = map(
             batch._builder.append,
             count(),
             repeat(milliseconds()),
-            *(islice(column, done, None) for column in columns),
+            islice(keys, done, None),
+            islice(values, done, None),
+            islice(headers, done, None),
         )
         batch._relative_offset = len(list(iter(appended.__next__, None)))
         done += batch._relative_offset
