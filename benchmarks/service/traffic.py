@@ -113,6 +113,7 @@ def held_back(service, steps):
     A worker that has finished starting thus finds a whole backlog at one instant.
     """
     settings = {"transactional.id": service.prefix, "transaction.timeout.ms": 600_000}
+    settings["partitioner"] = "murmur2_random"  # as the selector's, which the trainer relies on
     producer = service.producer(**settings, **{"linger.ms": 1000})
     if service.prefix not in _begun:
         producer.init_transactions(60)
