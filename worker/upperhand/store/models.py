@@ -1,5 +1,6 @@
 """The serving models in Redis: a copy, for selectors, of what the control topic says."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -59,8 +60,12 @@ class Models:
     async def load(self, blob: str) -> bytes | None:
         """None if the model was replaced meanwhile. One chunk a call, so that Redis stays free."""
         count = await self._redis.hget(self._blobs + blob, "chunks")
-        chunks = [await self._redis.hget(self._blobs + blob, n) for n in range(int(count or 0))]
-        return b"".join(chunks) if chunks and all(chunks) else None
+        chunks = []
+        for number in range(int(count or 0)):
+            chunks.append(await self._redis.hget(self._blobs + blob, number))
+            await asyncio.sleep(0.001)  # leaves a selector most of its core
+        # A large join releases the GIL.
+        return await asyncio.to_thread(b"".join, chunks) if chunks and all(chunks) else None
 
     async def has(self, blob: str) -> bool:
         return bool(await self._redis.hexists(self._blobs + blob, "chunks"))
