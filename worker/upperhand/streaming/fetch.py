@@ -47,7 +47,7 @@ class TimeOrder:
         self._leading = leading
         self._behind: dict[Partition, int] = {}
         """For each leading partition with more to fetch, the time that it has got to."""
-        self._moved_at = 0.0
+        self._stuck_since: float | None = None
 
     def take(
         self, waiting: dict[Partition, Run], unread: Iterable[Partition]
@@ -55,12 +55,11 @@ class TimeOrder:
         """Takes from `waiting` what need wait no longer. `unread` has more to fetch."""
         now = time.monotonic()
         self._behind = {p: self._behind.get(p, 0) for p in unread if p.topic in self._leading}
-        for partition, run in waiting.items():
-            if partition.topic in self._leading:
-                self._moved_at = now
-                if partition in self._behind and run.records:
-                    self._behind[partition] = run.records[-1].timestamp
-        if not self._behind or now - self._moved_at > _LONGEST_HOLD:
+        moved = [p for p, run in waiting.items() if p in self._behind and run.records]
+        for partition in moved:
+            self._behind[partition] = waiting[partition].records[-1].timestamp
+        self._stuck_since = None if moved or not self._behind else self._stuck_since or now
+        if not self._behind or now - (self._stuck_since or now) > _LONGEST_HOLD:
             taken = waiting.copy()
             waiting.clear()
             return taken
