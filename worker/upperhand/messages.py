@@ -91,6 +91,10 @@ class Reward(Struct, omit_defaults=True, gc=False):
     arm: Name | None = None
 
 
+Message = Request | Impression | Reward
+KINDS: dict[str, type[Message]] = {"request": Request, "impression": Impression, "reward": Reward}
+
+
 class Outcome(Struct, omit_defaults=True, gc=False):
     """A closed pull, identified by `experiment`, `id` and `time`.
 

@@ -11,13 +11,8 @@ from pydantic import (
 
 from upperhand import limits
 from upperhand.config.values import Bound, Duration, FieldPath, Name, Section, TopicName
+from upperhand.messages import KINDS
 from upperhand.policies import POLICIES
-
-_FIELDS = {
-    "request": {"experiment", "id", "user", "arms", "exclude"},
-    "impression": {"experiment", "id", "arm", "user", "propensity"},
-    "reward": {"experiment", "id", "reward", "reward_id", "user", "arm"},
-}
 
 
 class Arm(Section):
@@ -117,7 +112,8 @@ class Input(Section):
 
     @model_validator(mode="after")
     def _maps_known_fields(self) -> Self:
-        if unknown := sorted(self.fields.keys() - _FIELDS[self.kind]):
-            known = ", ".join(sorted(_FIELDS[self.kind]))
+        fields = set(KINDS[self.kind].__struct_fields__)
+        if unknown := sorted(self.fields.keys() - fields):
+            known = ", ".join(sorted(fields))
             raise ValueError(f"fields.{unknown[0]} is not a field of the {self.kind}: use {known}")
         return self

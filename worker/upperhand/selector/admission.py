@@ -5,11 +5,10 @@ from itertools import chain
 from operator import attrgetter
 
 from upperhand import limits
-from upperhand.messages import Impression, Request, Reward
+from upperhand.messages import Impression, Message, Request, Reward
 from upperhand.selector.checks import known, reward_value
 from upperhand.selector.decoding import Inbox
 from upperhand.selector.live import Live
-from upperhand.selector.mapping import Message
 from upperhand.store.catalog import register_arms
 from upperhand.store.mirror import Mirror
 

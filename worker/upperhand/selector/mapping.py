@@ -7,11 +7,8 @@ from typing import Any
 import msgspec
 
 from upperhand.config import Input
-from upperhand.messages import Impression, Request, Reward
+from upperhand.messages import KINDS, Message
 from upperhand.selector.checks import DECODING_ERRORS, Unusable, decode_one
-
-Message = Request | Impression | Reward
-KINDS: dict[str, type[Message]] = {"request": Request, "impression": Impression, "reward": Reward}
 
 _Getter = Callable[[Any], Any]
 

@@ -8,11 +8,11 @@ import msgspec
 
 from upperhand.clock import milliseconds
 from upperhand.config import Config, Input
-from upperhand.messages import Reward
+from upperhand.messages import Message, Reward
 from upperhand.operations.doctor.finding import Finding
 from upperhand.selector.checks import Unusable, decode_one, known, reward_value
 from upperhand.selector.decoding import Decoder, Inbox
-from upperhand.selector.mapping import Message, dig
+from upperhand.selector.mapping import dig
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Record, Run
 
