@@ -4,7 +4,7 @@ import shutil
 import signal
 import time
 
-from confluent_kafka.admin import NewPartitions, NewTopic
+from confluent_kafka.admin import NewPartitions
 
 from tests.faults.stage import PATIENCE, start_broken
 from tests.support import eventually
@@ -166,12 +166,7 @@ def data_dir_deleted_and_partitions_added(stage):
 
 def topics_recreated(stage):
     """Input topics deleted and made again"""
-    admin, names = stage.topics.admin, [stage.service.topic(name) for name in INPUTS]
-    for deleted in admin.delete_topics(names).values():
-        deleted.result()
-    for name in names:
-        topic = NewTopic(name, 2, config={"message.timestamp.type": "LogAppendTime"})
-        eventually(lambda: not admin.create_topics([topic])[name].exception())  # noqa: B023
+    stage.topics.recreate(*INPUTS, partitions=2)
     with stage.under_load():
         pass
     assert "was recreated" in stage.logs()

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import redis
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.faults.audit import Audit
 from tests.faults.traffic import NAMES, Traffic, experiments
@@ -51,6 +51,14 @@ class Topics:
     def expire(self, topic, offsets=None):
         for done in self.admin.delete_records(offsets or self.offsets(topic)).values():
             done.result()
+
+    def recreate(self, *topics, partitions):
+        names = list(map(self._service.topic, topics))
+        for deleted in self.admin.delete_topics(names).values():
+            deleted.result()
+        for name in names:
+            topic = NewTopic(name, partitions, config={"message.timestamp.type": "LogAppendTime"})
+            eventually(lambda: not self.admin.create_topics([topic])[name].exception())  # noqa: B023
 
     def is_read(self, topic, role):
         group = ConsumerGroupTopicPartitions(f"{self._service.prefix}.{role}")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 
 from tests.faults.stage import Topics, own_redis
 from tests.support import eventually
@@ -88,6 +89,23 @@ def test_input_that_expired_unread_is_reported_with_its_size(make_service):
         eventually(lambda: worker.metric("upperhand_lost_offsets_total", topic=name) == size)  # noqa: B023
         assert f"{size} messages of {name}" in worker.log()
     assert service.total("banner", "selections") == 8
+
+
+def test_a_topic_that_was_recreated_and_refilled_unseen_is_read_from_its_start(make_service):
+    service = make_service({"banner": BANNER}, kafka={"partitions": 1})
+    worker, topics = service.start(), Topics(service)
+    service.select(requests(range(5)))
+    eventually(lambda: topics.is_read("requests", "selector"))
+
+    worker.process.send_signal(signal.SIGSTOP)
+    time.sleep(1)  # for the fetch that is under way to end
+    topics.recreate("requests", partitions=1)
+    service.send("requests", requests(range(5, 25)), service.producer(acks="all"))
+    worker.process.send_signal(signal.SIGCONT)
+
+    eventually(lambda: service.total("banner", "selections") == 25)
+    assert "was recreated" in worker.log()
+    assert not worker.metric("upperhand_recoveries_total")
 
 
 async def test_a_reader_closes_whenever_its_scan_ended(make_service):

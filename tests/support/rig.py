@@ -69,6 +69,7 @@ class Rig:
     async def close(self, time):
         """Moves the clock, reads all that is unread, and closes what is then due."""
         self.now = NOW + time
+        await self.read({key: (at, at) for key, at in self.position.items()})
         await self.closer.note_ends(self.keeper.session)
         await self.read()
         await self.closer.close(self.keeper.session)
@@ -87,6 +88,10 @@ class Rig:
 
     async def end_offsets(self, partitions):
         return {key: len(self.log[key]) for key in partitions}
+
+    async def offsets_at(self, partitions, time):
+        times = {key: [*(r.timestamp for r in self.log[key]), time] for key in partitions}
+        return {key: [at >= time for at in own].index(True) for key, own in times.items()}
 
     async def publish_patiently(self, parcels):
         for parcel in parcels:

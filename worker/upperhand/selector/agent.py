@@ -116,7 +116,7 @@ class Agent:
                 continue
             health.up("Kafka", seen_by="fences")
             restored = session.restored_at
-            went_back = any(offset < runs[key].start for key, offset in missed.items())
+            went_back = any(session.fences.is_behind(key, runs[key]) for key in missed)
             if went_back and (restored is None or time.monotonic() - restored > _SAME_INCIDENT):
                 raise LedgerChanged
             return missed

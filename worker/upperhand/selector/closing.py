@@ -39,7 +39,7 @@ class Closer:
             partitions = await self._reader.partitions(topics)
             if missing := set(topics) - {partition.topic for partition in partitions}:
                 raise Unreachable(f"the topic {min(missing)} does not exist")
-            self._watermarks.note(now - self._margin, await self._reader.end_offsets(partitions))
+            await self._watermarks.note(now - self._margin, self._reader.end_offsets(partitions))
         except Unreachable as error:
             health.down("Kafka", str(error), seen_by="closing")
         else:

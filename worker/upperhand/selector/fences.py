@@ -13,6 +13,8 @@ from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Run
 
 _WORTH_SKIPPING = 10_000
+# A topic is not deleted, made again and refilled in fewer milliseconds.
+_TIME_TO_RECREATE = 500
 _timestamp = attrgetter("timestamp")
 
 log = logging.getLogger(__name__)
@@ -26,13 +28,22 @@ class Fences:
     def __init__(self, mirror: Mirror, reader: Reader) -> None:
         self._mirror, self._reader = mirror, reader
         self._known: dict[Partition, Fence] = {}
+        self._doubted: dict[Partition, Fence] = {}
 
     async def align(self, runs: dict[Partition, Run]) -> dict[Partition, int]:
         """Drops from the runs what is counted already.
 
         Returns the partitions to read from another offset: an earlier one when Redis has gone back
-        to an older state, and a later one when the group's offsets were reset.
+        to an older state or the topic was recreated, and a later one when the group's offsets
+        were reset.
         """
+        seeks = await self._compare(runs)
+        return await self._refilled(runs) | seeks
+
+    def is_behind(self, partition: Partition, run: Run) -> bool:
+        return partition in self._known and self._known[partition].offset < run.start
+
+    async def _compare(self, runs: dict[Partition, Run]) -> dict[Partition, int]:
         known = self._known
         unsure = [p for p, run in runs.items() if p not in known or known[p].offset != run.start]
         if not unsure:
@@ -54,6 +65,18 @@ class Fences:
                 newer = await self._reader.offsets_at([partition], fence.time + 1)
                 if (offset := min(newer[partition], fence.offset)) > run.end:
                     seeks[partition] = offset
+        return seeks
+
+    async def _refilled(self, runs: Mapping[Partition, Run]) -> dict[Partition, int]:
+        """A new topic that has grown past the fence shows only in the time of its first record."""
+        seeks = {}
+        for partition, run in runs.items():
+            fence = self._known[partition]
+            pause = run.records[0].timestamp - fence.time if run.records and fence.time else 0
+            if run.start and pause > _TIME_TO_RECREATE and self._doubted.get(partition) != fence:
+                newer = await self._reader.offsets_at([partition], fence.time + 1)
+                if newer[partition] == 0:
+                    seeks[partition], self._doubted[partition] = 0, fence
         return seeks
 
     async def _missed(self, starts: Mapping[Partition, int]) -> dict[Partition, int]:

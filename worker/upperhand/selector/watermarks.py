@@ -1,6 +1,6 @@
 """Up to what time each input partition has been read."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 from upperhand.streaming.runs import Partition, Run
 
@@ -15,9 +15,15 @@ class Watermarks:
 
     def __init__(self) -> None:
         self._notes: dict[Partition, list[tuple[int, int]]] = {}
+        self._reached: dict[Partition, int] = {}
 
-    def note(self, time: int, ends: Mapping[Partition, int]) -> None:
-        for partition, end in ends.items():
+    async def note(self, time: int, lookup: Awaitable[Mapping[Partition, int]]) -> None:
+        """`lookup` finds where the partitions end, and has not begun yet."""
+        reached = self._reached.copy()
+        for partition, end in (await lookup).items():
+            # A reader that was past the end already has the position of a deleted topic.
+            if partition not in reached or reached[partition] > end:
+                continue
             notes = self._notes.setdefault(partition, [])
             # An earlier note that is no nearer says nothing more.
             while notes and notes[-1][0] >= end:
@@ -28,6 +34,9 @@ class Watermarks:
 
     def passed(self, partition: Partition, run: Run) -> int | None:
         """A time that reading this run vouches for, if there is a new one."""
+        if self._reached.get(partition) != run.start:
+            self._notes.pop(partition, None)
+        self._reached[partition] = run.end
         notes, time = self._notes.get(partition), None
         while notes and notes[0][0] <= run.end:
             time = notes.pop(0)[1]
