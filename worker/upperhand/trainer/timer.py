@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from upperhand.clock import milliseconds
 from upperhand.config import Config
@@ -16,7 +16,7 @@ from upperhand.streaming.control import write_control
 from upperhand.streaming.table import Moved
 from upperhand.trainer import archive, gauges
 from upperhand.trainer.child import Child
-from upperhand.trainer.history import Changes, Findings, History, Run, Version, as_value
+from upperhand.trainer.history import Changes, Findings, History, Retrain, Run, Version, as_value
 from upperhand.trainer.intake import Intake, Share
 from upperhand.trainer.job import Job
 from upperhand.trainer.shelf import Contents, Shelf
@@ -28,13 +28,20 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+class _Due(NamedTuple):
+    since: int
+    end: int
+    """Of the outcomes at that time."""
+    retrain: Retrain | None
+
+
 class Timer:
     def __init__(self, config: Config, intake: Intake, shelf: Shelf) -> None:
         self._config, self._intake, self._shelf = config, intake, shelf
         self._child, self._refreshing = Child(), asyncio.Lock()
         self._contents = Contents(-1, defaultdict(History), {}, Omissions())
         self._found_unchanged: dict[str, int] = {}
-        self._due: dict[str, tuple[int, int]] = {}
+        self._due: dict[str, _Due] = {}
 
     async def run(self) -> None:
         try:
@@ -74,16 +81,19 @@ class Timer:
         if not (share := self._intake.home(name)) or not self._is_due(name, share):
             self._due.pop(name, None)
             return False
-        if name not in self._due:
-            self._due[name] = milliseconds(), await self._intake.end_of(share)
-        since, end = self._due[name]
-        history, now = self._contents.histories[name], milliseconds()
+        history = self._contents.histories[name]
+        due = self._due.get(name)
+        # A request to retrain covers all that came before it, even if a run was due already.
+        if not due or due.retrain != history.retrain:
+            end = await self._intake.end_of(share)
+            due = self._due[name] = _Due(milliseconds(), end, history.retrain)
         # A first run on half an import would stand for a whole period.
         longest = min(self._config.experiments[name].retrain_every, _LONGEST_WAIT) * 1000
-        arriving = now - share.position.time < _QUIET and now - since < longest
+        now = milliseconds()
+        arriving = now - share.position.time < _QUIET and now - due.since < longest
         if arriving and not history.run and not history.retrain_is_wanted:
             return False
-        return share.position.offset >= end
+        return share.position.offset >= due.end
 
     def _is_due(self, name: str, share: Share) -> bool:
         history, now = self._contents.histories[name], milliseconds()
@@ -114,7 +124,7 @@ class Timer:
         if not share:
             raise Moved
         mark, omissions = self._mark(name, share), self._contents.omissions
-        retrain = self._contents.histories[name].retrain
+        retrain = self._due[name].retrain
         settings = self._config.experiments[name].model_dump(exclude={"arms"})
         job = Job(settings, expiry(self._config), omissions.erased.tobytes(), omissions.periods)
         with self._intake.reading(name) as segments:
