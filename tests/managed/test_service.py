@@ -81,3 +81,18 @@ def test_an_account_that_may_not_create_a_missing_topic_gets_one_line(
         assert worker.process.wait(120) == 1
         [line] = worker.log().splitlines()
         assert f"cannot create the topic {service.prefix}." in line
+
+
+def test_an_account_that_may_not_join_the_group_says_so_and_resumes_once_it_may(
+    broker, ways, redis_server, tmp_path, prefix
+):
+    servers, operator = (tmp_path, broker.address, redis_server.url), Operator(broker.address)
+    Service(*servers, EXPERIMENTS, prefix=prefix).create_topics()
+    operator.allow("topic", f"{prefix}.", ["read", "write"])
+    kafka = ways["PLAIN"] | {"sasl_username": "limited"}
+    with Service(*servers, EXPERIMENTS, prefix=prefix, kafka=kafka) as service:
+        worker = service.start(wait=False)
+        eventually(lambda: "GroupAuthorizationFailed" in worker.log(), timeout=120)
+        operator.allow("group", f"{prefix}.", ["read"])
+        eventually(worker.is_ready)
+        assert service.select([{"experiment": "banner", "id": 1}])[0]["arm"]

@@ -5,6 +5,7 @@ import logging
 from datetime import UTC, datetime
 
 from upperhand.config import Log
+from upperhand.errors import Unreachable
 
 
 class _Lines(logging.Formatter):
@@ -34,8 +35,12 @@ def start_logging(settings: Log, role: str) -> None:
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     # aiokafka abandons a commit that we stopped waiting for, and asyncio then reports its failure.
     logging.getLogger("asyncio").addFilter(lambda line: "_do_commit_offsets" not in str(line.msg))
+    # Faust calls an outage during a table's recovery a crash. The trainer reports it, and goes on.
+    for name in "faust", "faust.tables.recovery":
+        logging.getLogger(name).addFilter(_is_our_fault)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
     error = record.exc_info and record.exc_info[0]
-    return not (error and error.__module__.startswith("aiohttp."))
+    theirs = error and error.__module__.startswith(("aiohttp.", "aiokafka."))
+    return not (theirs or error is Unreachable)

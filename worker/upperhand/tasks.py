@@ -10,9 +10,13 @@ async def run_together(*work: Awaitable[object]) -> None:
     """If one fails or this is cancelled, the rest are cancelled and awaited."""
     tasks = [asyncio.ensure_future(part) for part in work]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-        for task in done:
-            task.result()
+        pending = set(tasks)
+        while pending:
+            done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                if task.cancelled():  # by a library's slip, and the rest must not go on without it
+                    raise RuntimeError(f"{task.get_coro()} was cancelled")
+                task.result()
     finally:
         # Before Python 3.12, `wait_for` drops a cancellation that arrives along with its result.
         patience = _CLEAN_STOP

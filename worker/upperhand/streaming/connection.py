@@ -18,6 +18,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from upperhand.config import Kafka, parse_address
 from upperhand.errors import BadInput, Unreachable
+from upperhand.streaming.mending import mend_writes
 
 REQUEST_TIMEOUT = 15.0
 PROBE_TIMEOUT = 5.0
@@ -25,6 +26,7 @@ FAILURES = (KafkaError, OSError, asyncio.TimeoutError)
 
 # In a command that sets up no logging, Python would print each failed attempt beside our one line.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+mend_writes()
 
 
 def client_settings(kafka: Kafka) -> dict[str, Any]:

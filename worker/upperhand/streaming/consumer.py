@@ -20,9 +20,11 @@ from faust.types import TP, ConsumerMessage, Message
 from mode import Service
 
 from upperhand.clock import milliseconds
+from upperhand.errors import Unreachable
 from upperhand.health import health
 from upperhand.streaming.connection import FAILURES, client_settings, describe
 from upperhand.streaming.fetch import Fetch, Pace, TimeOrder
+from upperhand.streaming.mending import close_consumer, has_died
 from upperhand.streaming.runs import Partition, Record, Run, take_runs
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class Delivery:
-    """A fetch on its way through Faust, which drops events during a rebalance."""
+    """A fetch on its way through Faust, which drops events in and after a rebalance."""
 
     fetch: Fetch
     handled: asyncio.Future[bool] = field(default_factory=asyncio.Future)
@@ -58,6 +60,7 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         consumer = self._consumer
         consumer.forget_positions()
+        health.up("Kafka", seen_by="group")
         generation = consumer.app.consumer_generation_id = consumer.kafka._coordinator.generation
         await consumer.on_partitions_assigned({TP(*tp) for tp in assigned}, generation)
 
@@ -96,8 +99,7 @@ class WholeFetchConsumer(Consumer):
 
     async def on_stop(self) -> None:
         await self.commit()
-        with contextlib.suppress(*FAILURES):
-            await asyncio.wait_for(self.kafka.stop(), PATIENCE / 2)
+        await close_consumer(self.kafka, PATIENCE / 2)
 
     async def subscribe(self, topics: Iterable[str]) -> None:
         self.kafka.subscribe(list(topics), listener=_Listener(self))
@@ -164,7 +166,11 @@ class WholeFetchConsumer(Consumer):
             await self.callback(message)
         else:
             delivery.drop()
-        if not await asyncio.shield(delivery.handled):
+        # The agent is idle, so a delivery that it has not taken by then was dropped in silence.
+        overdue = self.loop.call_later(PATIENCE / 2, delivery.drop)
+        handled = await asyncio.shield(delivery.handled)
+        overdue.cancel()
+        if not handled:
             self._read_again(starts)
         elif generation == self.app.consumer_generation_id:
             self._uncommitted |= {partition: run.end for partition, run in starts.items()}
@@ -219,12 +225,27 @@ class WholeFetchConsumer(Consumer):
         """Finds new partitions, and notices an outage while there is nothing to send."""
         while not self.should_stop:
             await self.sleep(2)
+            if not self.should_stop:
+                self._check_membership()
             update = asyncio.ensure_future(self.kafka._client.force_metadata_update())
             await asyncio.wait([update], timeout=SESSION_TIMEOUT)
             if update.done() and not update.cancelled() and update.result():
                 health.up("Kafka")
             else:
                 health.down("Kafka", describe(self.app.config.kafka, TimeoutError()))
+
+    def _check_membership(self) -> None:
+        settings, coordinator = self.app.config.kafka, self.kafka._coordinator
+        if has_died(self.kafka):
+            cause = describe(settings, RuntimeError("the client has stopped working"))
+            self.app.fail(Unreachable(f"cannot use {cause}"))
+            return
+        try:
+            coordinator.check_errors()
+        except FAILURES as error:
+            # aiokafka goes on only once its error is seen, and sends heartbeats only after a join.
+            health.down("Kafka", describe(settings, error), seen_by="group")
+            coordinator.request_rejoin()
 
     def _states(self) -> dict[Partition, Any]:
         subscription = self.kafka._subscription.subscription

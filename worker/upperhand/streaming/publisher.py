@@ -120,6 +120,8 @@ class Publisher:
                 except BaseException:
                     await self._discard(producer)
                     raise
+                # It is for transactions, and without one it fails. A failed producer is discarded.
+                producer._txn_manager.fatal_error = lambda _: None
                 self._producer = producer
             return self._producer
 

@@ -1,6 +1,5 @@
 """Looks at topics outside any consumer group: their offsets, and scans of their records."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Self
@@ -9,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from upperhand.config import Config
 from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
+from upperhand.streaming.mending import close_consumer
 from upperhand.streaming.runs import Partition, Record, take_runs
 
 Offsets = dict[Partition, int]
@@ -31,19 +31,13 @@ class Reader:
     async def __aenter__(self) -> Self:
         try:
             await bootstrap(self._kafka, self._consumer.start())
-            # `stop` raises CancelledError if the consumer's tasks have not had a turn yet.
-            await asyncio.sleep(0)
         except BaseException:
-            await self._consumer.stop()
+            await close_consumer(self._consumer)
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        # Just after a scan aiokafka's fetcher can swallow a cancellation, and `stop` never return.
-        fetching = self._consumer._fetcher._fetch_task
-        while fetching.cancel():
-            await asyncio.wait([fetching], timeout=0.01)
-        await self._consumer.stop()
+        await close_consumer(self._consumer)
 
     async def partitions(self, topics: Iterable[str]) -> list[Partition]:
         """As the brokers have them now. A topic that does not exist has none."""

@@ -74,7 +74,6 @@ async def take_runs(
     `pace` is told the number of records, and says how long the next fetch should wait.
     """
     fetcher, loop = consumer._fetcher, asyncio.get_running_loop()
-    consumer._coordinator.check_errors()
     with consumer._subscription.fetch_context():
         if wait and not any(partition in wanted for partition in fetcher._records):
             waiter = fetcher._create_fetch_waiter()
