@@ -40,8 +40,6 @@ def two_camps(kind, rng, count=20_000):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_clear_tastes_are_learned_and_predicted_in_the_rewards_own_units(method, kind):
-    if kind == "amount" and method in ("naive", "ips", "damf"):
-        pytest.skip("their fixed penalty needs rewards that fill the declared range")
     rng = np.random.default_rng(0)
     rows, settings, truth = two_camps(kind, rng)
     training = train(rows, replace(settings, method=method), rng)

@@ -24,6 +24,7 @@ _LEAST_BATCH, _LEAST_EPOCHS = 1024, 10
 _L2_TIMES_ROWS = 14.0
 # Their settings are for ratings of 1 to 5, so every reward is put on that scale.
 _LOWEST, _SPAN = 1.0, 4.0
+_RATINGS_SPREAD = 1.3  # the standard deviation of Coat's ratings
 
 
 class Factors:
@@ -65,6 +66,7 @@ class Naive:
     def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]:
         self._sample, self._rng = sample, rng
         self._included = np.flatnonzero(sample.included)
+        self._span = _span(sample)
         epoch = len(self._included) / (_TURNS * _STEPS_IN_A_TURN)
         self._batch = max(_LEAST_BATCH, int(_LEAST_EPOCHS * epoch))
         model = Factors(sample.cells, self.rank, _L2_TIMES_ROWS / len(self._included), rng)
@@ -75,8 +77,8 @@ class Naive:
             if turn >= _TURNS - _TURNS_AVERAGED:
                 mean += model.values / _TURNS_AVERAGED
         users, arms = mean[: model.first_arm], mean[model.first_arm : -1]
-        levels = (arms[:, 0] + mean[-1, 0] - _LOWEST) / _SPAN
-        traits = np.c_[np.ones(len(arms)), arms[:, 1:]] / _SPAN
+        levels = (arms[:, 0] + mean[-1, 0] - _LOWEST) / self._span
+        traits = np.c_[np.ones(len(arms)), arms[:, 1:]] / self._span
         return [Term.of(levels, users, traits, sample.cells)]
 
     def weigh(self, held: HeldOut, learned: Array) -> Array:
@@ -97,7 +99,15 @@ class Naive:
         return rows, log.user[rows].astype(np.int64), log.arm[rows].astype(np.int64)
 
     def _ratings(self, rows: Array) -> Array:
-        return _LOWEST + _SPAN * self._sample.settings.scale(self._sample.rows.reward[rows])
+        return _LOWEST + self._span * self._sample.settings.scale(self._sample.rows.reward[rows])
+
+
+def _span(sample: Sample) -> float:
+    """An amount's `max` is only a cap, often far above the rest, so amounts go by their spread."""
+    if sample.settings.reward_type != "amount":
+        return _SPAN
+    spread = float(sample.settings.scale(sample.rows.reward[sample.included]).std())
+    return _RATINGS_SPREAD / spread if spread else _SPAN
 
 
 class Ips(Naive):
