@@ -11,6 +11,14 @@ from upperhand.operations.models import history_of, retrain
 from upperhand.streaming.control import write_control
 from upperhand.users import user_keys
 
+# Python loads this at start-up. It spoils the numbers of a training process while a flag is there.
+SPOILER = """
+import pathlib, sys
+if "upperhand.trainer.job" in sys.orig_argv and pathlib.Path(__file__).with_name("spoil").exists():
+    from upperhand.factorization import Settings
+    Settings.scale = lambda self, rewards: rewards * float("nan")
+"""
+
 
 def knows(data, user):
     return Model.from_bytes(data).user_rows(user_keys([user]))[0] >= 0
@@ -100,16 +108,42 @@ async def test_a_killed_run_leaves_the_model_and_a_restart_keeps_the_schedule(ri
     await until(lambda: serves(rig, 2))
 
 
-async def test_a_model_is_withdrawn_when_its_whole_log_is_gone(rig_for):
-    rig = await rig_for({"films": RATINGS | {"retrain_every": "1s"}})
+async def test_a_model_outlasts_a_run_that_diverges_but_not_its_rows(
+    rig_for, tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text(SPOILER)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    rig = await rig_for()
     await rig.log(ratings("films", 1500))
     trainer = rig.start("trainer")
     await until(lambda: serves(rig, 1))
+    await until(lambda: not psutil.Process(trainer.pid).children())
+    before = await rig.serving("films")
+
+    (tmp_path / "spoil").touch()
+    failed = rig.command("models", "retrain", "films", "--wait", check=False)
+    assert (failed.returncode, "diverged" in failed.stderr) == (1, True)
+    await until(
+        lambda: trainer.metric("upperhand_trainings_total", experiment="films", result="failed")
+    )
+    assert await rig.serving("films") == before
+
+    (tmp_path / "spoil").unlink()
+    await until(lambda: not psutil.Process(trainer.pid).children())
+    await exclude_period(rig.config, 0, 1500)
+    await retrain(rig.config, "films")
+    await until(lambda: serves(rig, None))
+
     trainer.stop()
+    assert (await history_of(rig.config, "films")).versions
     rig.settings["retention"] = "1s"
     rig.save()
     rig.start("trainer")
-    await until(lambda: serves(rig, None))
+
+    async def none_is_stored():
+        return not (await history_of(rig.config, "films")).versions
+
+    await until(none_is_stored)
 
 
 async def test_one_excluded_period_in_place_of_another_is_something_new(rig_for):

@@ -14,6 +14,7 @@ from upperhand.log import Omissions
 from upperhand.operations.forget import forget
 from upperhand.operations.models import history_of, lift_rollback, open_shelf, restore, roll_back
 from upperhand.store.connection import Store
+from upperhand.store.models import CHUNK_BYTES, Models
 from upperhand.streaming.reader import Reader
 from upperhand.trainer import archive
 from upperhand.trainer.history import (
@@ -27,6 +28,7 @@ from upperhand.trainer.history import (
 from upperhand.users import user_keys
 
 [ANN] = user_keys(["ann"])
+DAY = 24 * 3600 * 1000
 
 
 def model_bytes(seed, users=3):
@@ -37,10 +39,10 @@ def model_bytes(seed, users=3):
     return Model(keys, factors, ["a"], *arms, *arms, False, 1.0, 5.0).to_bytes()
 
 
-async def publish(rig, data):
+async def publish(rig, data, age=0):
     """As the timer does, after a run that began before any erasure."""
     async with open_shelf(rig.config) as shelf:
-        blob, now = await archive.upload(rig.config, data), milliseconds()
+        blob, now = await archive.upload(rig.config, data), milliseconds() - age
         number = await shelf.next_version("films", await history_of(rig.config, "films"))
         run = Run(Findings("served", "it won"), 1.0, None, "mark", now, number, number, time=now)
         version = Version(blob, 0, 100, 0.5, 0.9, time=now)
@@ -109,6 +111,53 @@ async def test_a_forgotten_user_is_in_no_stored_model_whatever_comes_later(rig_f
     await lift_rollback(rig.config, "films")
     await publish(rig, model_bytes(3))
     await check(3)
+
+
+async def test_no_version_outlives_retention_even_if_a_rollback_names_it(rig_for, monkeypatch):
+    rig = await rig_for(retention="10d")
+    for seed, days in (1, 9), (2, 8), (3, 1):
+        await publish(rig, model_bytes(seed), age=days * DAY)
+    await roll_back(rig.config, "films", 1)
+    async with open_shelf(rig.config) as shelf, Store(rig.config) as store:
+        contents = await shelf.read()
+        assert await shelf.is_settled(contents)
+        monkeypatch.setattr("upperhand.log.reading.milliseconds", lambda: milliseconds() + 3 * DAY)
+        assert not await shelf.is_settled(contents)
+        assert list((await shelf.settle()).histories["films"].versions) == [3]
+        assert await store.redis.keys(store.key("models:blob:*")) == []
+    assert await chunks_in_kafka(rig) == [model_bytes(3)]
+    assert await rig.serving("films") == (None, None)
+    await lift_rollback(rig.config, "films")
+    assert await rig.serving("films") == (3, model_bytes(3))
+
+
+async def test_bytes_that_are_deleted_while_they_are_staged_expire_and_never_serve(rig_for):
+    rig = await rig_for()
+    async with Store(rig.config) as store:
+        key, script = store.key("models:blob:name"), store.script
+
+        def deleting_first(source):
+            async def call(keys, arguments):
+                await store.redis.delete(key)
+                await script(source)(keys, arguments)
+
+            return call
+
+        store.script = deleting_first
+        await Models(store).stage("name", bytes(CHUNK_BYTES + 1))
+        assert await store.redis.ttl(key) > 0
+        assert not await Models(store).has("name")
+
+
+async def test_the_rebuild_command_restores_the_model_that_served(rig_for):
+    rig = await rig_for()
+    rig.command("arms", "add", "films", "a")
+    await publish(rig, model_bytes(1))
+    await publish(rig, model_bytes(2))
+    await roll_back(rig.config, "films")
+    await rig.wipe_redis()
+    assert rig.report("rebuild")["models"] == 1
+    assert await rig.serving("films") == (1, model_bytes(1))
 
 
 async def test_a_version_whose_bytes_kafka_has_lost_is_dropped_and_its_number_not_reused(rig_for):

@@ -30,6 +30,16 @@ end
 redis.call('SET', KEYS[2], ARGV[3])
 return 1
 """
+# KEYS: the blob. ARGV: a chunk's number, its bytes, the number of chunks, seconds to live.
+# A switch may delete the blob between two chunks. What is left must then expire, and never serve.
+_STAGE = """#!lua
+local new = redis.call('EXISTS', KEYS[1]) == 0
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+if new then redis.call('EXPIRE', KEYS[1], ARGV[4]) end
+if redis.call('HLEN', KEYS[1]) == tonumber(ARGV[3]) then
+  redis.call('HSET', KEYS[1], 'chunks', ARGV[3])
+end
+"""
 _NEXT_VERSION = """#!lua
 local last = math.max(tonumber(redis.call('HGET', KEYS[1], ARGV[1]) or 0), tonumber(ARGV[2]))
 redis.call('HSET', KEYS[1], ARGV[1], last + 1)
@@ -74,10 +84,8 @@ class Models:
         """The bytes expire unless a switch takes them up."""
         key, starts = self._blobs + blob, range(0, len(data), CHUNK_BYTES)
         for number, start in enumerate(starts):
-            await self._redis.hset(key, number, data[start : start + CHUNK_BYTES])
-            if number == 0:
-                await self._redis.expire(key, _STAGED_SECONDS)
-        await self._redis.hset(key, "chunks", len(starts))
+            chunk = data[start : start + CHUNK_BYTES]
+            await self._store.script(_STAGE)([key], [number, chunk, len(starts), _STAGED_SECONDS])
 
     async def stamp(self) -> int | None:
         """How much of the control topic the serving models reflect."""

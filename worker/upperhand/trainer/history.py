@@ -90,10 +90,10 @@ class History:
         answered = self.run and self.run.request
         return self.retrain is not None and self.retrain.request != answered
 
-    @property
-    def surplus(self) -> list[int]:
-        older = sorted(self.versions)[:-KEPT_VERSIONS]
-        return [version for version in older if version != self.serving]
+    def surplus(self, since: int) -> set[int]:
+        """Users' factors must not outlive their rows, so what was trained before `since` goes."""
+        older = set(sorted(self.versions)[:-KEPT_VERSIONS]) - {self.serving}
+        return {n for n, version in self.versions.items() if n in older or version.time < since}
 
 
 def histories_of(control: Control) -> defaultdict[str, History]:

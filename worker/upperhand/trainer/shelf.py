@@ -16,6 +16,7 @@ from upperhand.config import Config
 from upperhand.factorization import Model
 from upperhand.health import health
 from upperhand.log.omissions import Omissions
+from upperhand.log.reading import expiry
 from upperhand.store.connection import Store
 from upperhand.store.models import Models, Serving
 from upperhand.streaming.control import read_control, write_control
@@ -66,6 +67,8 @@ class Shelf:
         return Contents(stamp, histories_of(control), blobs_of(control), Omissions.of(control))
 
     async def is_settled(self, contents: Contents) -> bool:
+        if _discards(contents, set(), expiry(self._config)) or _unclaimed(contents, set()):
+            return False  # time alone does this, and moves no stamp
         with self._store.reaching():
             return contents.stamp == await self._models.stamp() == await self._stamp()
 
@@ -85,7 +88,8 @@ class Shelf:
             while True:
                 expected, contents = await self._models.stamp(), await self.read()
                 once_claimed |= contents.claimed()
-                if changes := _discards(contents, lost) or await self._erase(contents, lost):
+                discards = _discards(contents, lost, expiry(self._config))
+                if changes := discards or await self._erase(contents, lost):
                     await write_control(self._config, changes)
                 elif unclaimed := _unclaimed(contents, once_claimed):
                     await archive.delete(self._config, unclaimed)
@@ -136,13 +140,13 @@ class Shelf:
         return True
 
 
-def _discards(contents: Contents, lost: set[str]) -> Changes:
+def _discards(contents: Contents, lost: set[str], since: int) -> Changes:
     changes: Changes = {}
     for name, history in contents.histories.items():
-        gone = [number for number, version in history.versions.items() if version.blob in lost]
+        gone = {number for number, version in history.versions.items() if version.blob in lost}
         for number in gone:
             log.error("Kafka no longer holds version %d of the model of %r", number, name)
-        changes |= {("model", name, str(number)): None for number in gone + history.surplus}
+        changes |= {("model", name, str(number)): None for number in gone | history.surplus(since)}
     return changes
 
 

@@ -138,7 +138,7 @@ class Timer:
         before = history.run
         if before and before.time > started:
             return  # the partition moved, and its new owner has trained on more
-        chosen, changes = _kept(history, findings, job.since), Changes()
+        chosen, changes = _kept(history, findings), Changes()
         if blob:
             chosen = await _patiently(lambda: self._shelf.next_version(name, history))
             scores = findings.rows, findings.score, findings.baseline_score
@@ -171,13 +171,12 @@ def _is_up_to_date(history: History, mark: str) -> bool:
     return run is not None and run.mark == mark and run.chosen in (None, *history.versions)
 
 
-def _kept(history: History, findings: Findings, since: int) -> int | None:
+def _kept(history: History, findings: Findings) -> int | None:
     """A run that cannot tell leaves the model be, unless all that it learned from is gone."""
     chosen = history.run.chosen if history.run else None
     if chosen is None or chosen not in history.versions or findings.result == "not_better":
         return None
-    outlived = not findings.rows or history.versions[chosen].time < since
-    return None if findings.result == "skipped" and outlived else chosen
+    return None if findings.result == "skipped" and not findings.rows else chosen
 
 
 async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
