@@ -2,6 +2,8 @@
 
 import json
 import os
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,14 +29,20 @@ def check_name(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only once it is whole."""
-    draft = path.absolute().parent / f".{os.getpid()}.{path.name.lower()}"
+    """A file to write, which takes the place of `path` only once it is whole.
+
+    A link stays a link, and a private file stays private.
+    """
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".upperhand-{secrets.token_hex(4)}{path.suffix.lower()}"
     try:
-        if path.is_dir():
-            raise BadInput(f"cannot write {path}: it is a folder")
+        if path.exists() and not path.is_file():
+            raise BadInput(f"cannot write {path}: it is a folder, a pipe or a device")
         draft.touch()
+        if target.exists():
+            shutil.copymode(target, draft)
         yield draft
-        draft.replace(path)
+        draft.replace(target)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror or error}") from None
     finally:
@@ -43,8 +51,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_export(path: Path, experiment: str, log: pa.Table) -> None:
-    """Writes Parquet or CSV, as the name says."""
-    check_name(path)
+    """Writes Parquet or CSV, as the name's last suffix says."""
     parts = (
         _exported(experiment, log.slice(start, BATCH_ROWS))
         for start in range(0, len(log), BATCH_ROWS)
