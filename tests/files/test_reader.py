@@ -38,7 +38,10 @@ def read(tmp_path):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace("0.5", "0,5"),
         CLEAN.replace(",", ", "),
+        CLEAN.replace(",", "\xa0,").replace("\n", "\t\n"),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace(",a,", ',   "a",'),
+        '\ufeff"user",arm,reward,"a ""note"""\n"042" , "a" ,0.5,27" wide\n7,b c,1,a "b" c',
         CLEAN.replace("\n7", "\n\n  \n,,\n7") + ",,\n\n",
         "Ratings, by user\n\n" + CLEAN,
         "\n\n" + CLEAN,
@@ -47,6 +50,7 @@ def read(tmp_path):
         "".join(json.dumps(row) + "\n\n" for row in ROWS),
         "\ufeff" + "".join(json.dumps(row) + "\r\n" for row in ROWS),
         '{"user": "042", "item": "a", "rating": 0.5}\n{"rating": true, "item": "b c", "user": 7}',
+        json.dumps(ROWS).replace('"7"', "7.0"),
         json.dumps(ROWS, indent=2),
         gzip.compress(CLEAN.encode()),
         bz2.compress(CLEAN.encode()),
@@ -62,6 +66,14 @@ def test_an_archive_of_one_file_is_read(tmp_path):
     with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
         archive.writestr("folder/rows.csv", CLEAN)
     assert read_rows(tmp_path / "rows.zip").to_pylist() == ROWS
+
+
+def test_an_archive_with_a_password_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
+        archive.writestr("rows.csv", CLEAN)
+        archive.getinfo("rows.csv").flag_bits |= 1
+    with pytest.raises(BadInput, match="has a password"):
+        read_rows(tmp_path / "rows.zip")
 
 
 def test_a_pipe_is_read(tmp_path):
@@ -92,6 +104,7 @@ def test_a_file_name_is_only_a_name(read, tmp_path, name):
         *("2024-01-31T09:30:00Z", "2024-01-31 09:30", "2024-01-31 15:00:00+05:30"),
         *("2024/01/31 09:30:00", "2024-01-31 09:30:00 UTC", "31.01.2024 09:30"),
         *("31 Jan 2024 09:30", "1706693400", "1706693400000", "1706693400000000"),
+        *("202401310930", "20240131093000", "2024-01-31 10:30:00 +0100", "2024-01-31 9:30 AM"),
     ],
 )
 def test_times_are_read_however_they_are_spelled(read, spelling):
@@ -104,8 +117,41 @@ def test_a_mapping_chooses_ignores_and_reaches_into_json(read):
     assert read(nested, "reward=it's/~.paid") == [{"arm": "a", "reward": 2}]
 
 
-def test_a_user_written_as_null_is_no_user(read):
-    assert read("arm,reward,user\nNA,1,NULL") == [{"arm": "NA", "reward": 1, "user": None}]
+def test_a_nested_column_that_no_row_has_is_refused(read):
+    with pytest.raises(BadInput, match=r"no column 'context\.visitor'"):
+        read('{"arm": "a", "reward": 1, "context": {"guest": "ann"}}', "user=context.visitor")
+
+
+def test_json_text_that_looks_like_a_float_or_a_list_stays_as_it_is(read):
+    row = {"arm": "[new] 2.0", "reward": 1, "user": "7.0"}
+    assert read(json.dumps(row)) == [row]
+
+
+@pytest.mark.parametrize("word", ["NULL", "NA", "None", "nan", "#N/A"])
+def test_a_word_for_missing_is_no_user_and_no_rating_but_may_be_an_arm(read, word):
+    rows = read(f"arm,reward,user\n{word},{word},{word}", rewards=Rewards(may_be_empty=True))
+    assert rows == [{"arm": word, "reward": None, "user": None}]
+
+
+def test_a_parquet_rating_of_nan_was_never_rated(tmp_path):
+    pq.write_table(pa.table({"arm": ["a", "b"], "rating": [float("nan"), 3]}), tmp_path / "rows")
+    rows = read_rows(tmp_path / "rows", rewards=Rewards(may_be_empty=True))
+    assert rows["reward"].to_pylist() == [None, 3]
+
+
+def test_a_point_before_three_digits_is_decimal_unless_other_rows_use_commas(read):
+    assert read("arm;reward\na;1.500\nb;2.5")[0]["reward"] == 1.5
+    with pytest.raises(BadInput, match=r'1 bad row: line 2: reward "1\.500"'):
+        read("arm;reward\na;1.500\nb;2,5")
+
+
+@pytest.mark.parametrize(
+    ("user", "cause"), [(["ann"], "holds lists"), (1234567890123456789.0, "lost its last digits")]
+)
+def test_a_parquet_column_that_cannot_name_a_user_is_refused(tmp_path, user, cause):
+    pq.write_table(pa.table({"arm": ["a"], "reward": [1], "user": [user]}), tmp_path / "rows")
+    with pytest.raises(BadInput, match=cause):
+        read_rows(tmp_path / "rows")
 
 
 def test_bad_rows_are_counted_and_named_by_their_line(read):
@@ -135,6 +181,13 @@ def test_bad_rows_are_counted_and_named_by_their_line(read):
         (f"arm,reward\n{'a' * 257},1", "over 256 characters"),
         ('arm,reward\na,1\n"b,1\nc,1\nd,0\n', "line 3"),
         ('arm,reward,note\na,1,\nb,1,"x\nc,1,\nd,0,\n', "line 3"),
+        ('arm,reward\n"a,1\nb,0\n"c,1\nd,1\n', "line 2: a quoted cell"),
+        ("arm,reward\r\n" + '"a",1\r\n' * 2500 + '"big" tv,1', "line 2502: a quoted cell"),
+        ('arm,reward\n"a \\"b\\" c",1', "line 2: a quoted cell"),
+        ("arm,reward,user\na,1,1.23457E+15", "lost its last digits"),
+        ('{"arm": "a", "reward": 1, "user": {"id": 1}}', "user is a list or an object"),
+        ('[{"arm": "a", "reward": 1},]', r"csv: Malformed JSON in file, at"),
+        ("PAR1cut", r"csv: File too small to be a Parquet file$"),
         (
             '{"arm": "a", "reward": 1}\n\n{"arm": \n{"arm": "b", "reward": 0}',
             "line 3: it is not JSON",

@@ -1,9 +1,7 @@
 """Reads a file's rows as Arrow columns, and refuses the file if any row is bad."""
 
 import csv
-import lzma
-import zipfile
-import zlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.errors import BadInput
-from upperhand.files import formats, values
+from upperhand.files import formats, unpacking, values
 from upperhand.files.columns import EXPORT_COLUMNS, Wanted
+from upperhand.files.relation import Relation
 from upperhand.files.values import Rewards
 
 BATCH_ROWS = 131_072
@@ -26,6 +25,10 @@ REQUIRED = ("arm", "reward")
 OPTIONAL = ("user", "propensity", "time", "id")
 EVERY_FIELD = EXPORT_COLUMNS[1:]
 ANY_REWARD = Rewards()
+# The parts of its errors that speak of our query and our scratch copy, and not of the user's file.
+_ABOUT_DUCKDB = re.compile(
+    r"^[\w ]+ Error: |(Possible |LINE \d+:).*| ['\"][^'\"]*/upperhand-\w+/\w+['\"]", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class RowFile:
 
     path: Path
     database: duckdb.DuckDBPyConnection
-    relation: formats.Relation
+    relation: Relation
     query: str
     staged: Path
     modified: int
@@ -106,10 +109,10 @@ def open_rows(
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="upperhand-")))
         database = stack.enter_context(_connect(scratch))
         with _naming(path):
-            staged = formats.stage(path, scratch)
+            staged = unpacking.stage(path, scratch)
             relation = formats.relation(database, staged, wanted)
-            dates = values.dates_in(database, relation)
-        query = values.query(relation, tuple(required), rewards, dates)
+            spelling = values.spelling_of(database, relation)
+        query = values.query(relation, tuple(required), rewards, spelling)
         yield RowFile(path, database, relation, query, staged, staged.stat().st_mtime_ns)
 
 
@@ -159,9 +162,6 @@ def _naming(path: Path) -> Iterator[None]:
         raise BadInput(f"{path}: {error}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path}: it is not UTF-8 text: save it as CSV UTF-8") from None
-    except (
-        *(OSError, EOFError, duckdb.Error, pa.ArrowException, csv.Error),
-        *(lzma.LZMAError, zipfile.BadZipFile, zlib.error),
-    ) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("Possible ")[0]
+    except (OSError, duckdb.Error, pa.ArrowException, csv.Error, *unpacking.FAILURES) as error:
+        cause = getattr(error, "strerror", None) or _ABOUT_DUCKDB.sub("", str(error))
         raise BadInput(f"{path}: {' '.join(cause.split())[:300]}") from None

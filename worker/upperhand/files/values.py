@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from duckdb import DuckDBPyConnection
 
 from upperhand import limits
-from upperhand.files.formats import Relation
+from upperhand.files.relation import NAMES, Relation, literal
 
-# How databases, R and pandas write a missing value. As a user it would be one very busy person.
-MISSING = ("NULL", "null", r"\N", "NA", "NaN")
+# How databases, spreadsheets and languages write a missing value. As a user it would be one very
+# busy person.
+MISSING = ("NULL", "null", r"\N", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None")
 BLANK = "blank"
 TRUTHS = "'true', 'yes', 't', 'y'"
 FALSEHOODS = "'false', 'no', 'f', 'n'"
 DATES = ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+# Those that DuckDB's cast does not know.
+YEAR_FIRST = ["%Y-%m-%d %H:%M:%S %z", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p"]
+DIGITS_ONLY = ["%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
 EXPORT_TYPES = {
     "model": "BIGINT",
     "eligible": "BIGINT",
@@ -34,11 +38,25 @@ class Rewards:
     clicks: bool = False
 
 
-def dates_in(database: DuckDBPyConnection, relation: Relation) -> tuple[str, ...]:
+@dataclass(frozen=True)
+class Spelling:
+    """What other rows show about a cell that could be read in two ways."""
+
+    dates: tuple[str, ...]
+    decimal_comma: bool
+
+
+def spelling_of(database: DuckDBPyConnection, relation: Relation) -> Spelling:
+    rewards = f"SELECT {relation.cells['reward']} AS r FROM {relation.source} LIMIT 1000"
+    commas = database.sql(rf"FROM ({rewards}) WHERE regexp_matches(r, '^\s*-?\d+,\d+\s*$')")
+    return Spelling(_dates_in(database, relation), bool(commas.fetchall()))
+
+
+def _dates_in(database: DuckDBPyConnection, relation: Relation) -> tuple[str, ...]:
     """The spellings to try. 01/02/2024 is one only if other rows show which number is the day."""
     if "time" not in relation.cells:
         return DATES
-    texts = f"SELECT {_text(relation.cells['time'], 'time', relation)} AS t FROM {relation.source}"
+    texts = f"SELECT {relation.cells['time']} AS t FROM {relation.source}"
     slashed = r"regexp_matches(t, '^\d\d?/\d\d?/\d{4}')"
     if not database.sql(f"SELECT 1 FROM ({texts} LIMIT 1000) WHERE {slashed} LIMIT 1").fetchall():
         return DATES
@@ -48,60 +66,61 @@ def dates_in(database: DuckDBPyConnection, relation: Relation) -> tuple[str, ...
 
 
 def query(
-    relation: Relation, required: tuple[str, ...], rewards: Rewards, dates: tuple[str, ...]
+    relation: Relation, required: tuple[str, ...], rewards: Rewards, spelling: Spelling
 ) -> str:
     """Selects each field, and `problem`: NULL for a good row and BLANK for an empty one."""
     fields = list(relation.cells)
+    optional = {"user", "id", "propensity", "time", *["reward"] * rewards.may_be_empty}
+    cells = [f"{cell} AS {field}_cell" for field, cell in relation.cells.items()]
     texts = [
-        f"{_text(cell, field, relation)} AS {field}_text" for field, cell in relation.cells.items()
+        f"{_text(f'{field}_cell', field in optional and not relation.exported)} AS {field}_text"
+        for field in fields
     ]
-    values = [f"{_value(field, dates)} AS {field}_value" for field in fields]
+    values = [f"{_value(field, spelling)} AS {field}_value" for field in fields]
     needed = [field for field in required if field != "reward" or not rewards.may_be_empty]
     checks = [f"WHEN {field}_text IS NULL THEN '{field} is empty'" for field in needed]
     for field in fields:
         shown = f"'{field} \"' || left({field}_text, 40) || '\" '"
-        checks += [f"WHEN {bad} THEN {shown} || '{why}'" for bad, why in _faults(field, rewards)]
+        faults = _faults(field, rewards, relation.exported)
+        checks += [f"WHEN {bad} THEN {shown} || '{why}'" for bad, why in faults]
     return f"""
         SELECT {", ".join(f'{field}_value AS "{field}"' for field in fields)}, CASE
             WHEN blank THEN '{BLANK}' WHEN malformed IS NOT NULL THEN malformed
             {" ".join(checks)} END AS problem
-        FROM (SELECT *, {", ".join(values)} FROM (
-            SELECT {", ".join(texts)}, {relation.malformed} AS malformed,
+        FROM (SELECT *, {", ".join(values)} FROM (SELECT *, {", ".join(texts)} FROM (
+            SELECT {", ".join(cells)}, {relation.malformed} AS malformed,
                 CASE WHEN {relation.cells["arm"]} > '!' THEN false ELSE {relation.blank} END blank
-            FROM {relation.source}))"""
+            FROM {relation.source})))"""
 
 
-def _text(cell: str, field: str, relation: Relation) -> str:
-    if relation.typed_by_hand and relation.exported:
-        # The writer puts a quote before text that a spreadsheet would run.
-        cell = f"CASE WHEN prefix({cell}, '''') THEN {cell}[2:] ELSE {cell} END"
-    elif relation.typed_by_hand:
-        # Testing first is several times faster than trimming every cell.
-        padded = f"prefix({cell}, ' ') OR suffix({cell}, ' ')"
-        cell = f"CASE WHEN {padded} THEN trim({cell}) ELSE {cell} END"
-    if field in ("user", "id", "propensity", "time") and not relation.exported:
-        present = " AND ".join(f"{cell} <> '{word}'" for word in ("", *MISSING))
-        return f"CASE WHEN {present} THEN {cell} END"
-    return f"CASE WHEN {cell} <> '' THEN {cell} END"
+def _text(cell: str, may_be_missing: bool) -> str:
+    if not may_be_missing:
+        return f"CASE WHEN {cell} <> '' THEN {cell} END"
+    long = f"strlen({cell}) > {max(map(len, MISSING))}"
+    words = ", ".join(map(literal, ("", *MISSING)))
+    return f"CASE WHEN {long} THEN {cell} WHEN NOT contains([{words}], {cell}) THEN {cell} END"
 
 
-def _value(field: str, dates: tuple[str, ...]) -> str:
+def _value(field: str, spelling: Spelling) -> str:
     text = f"{field}_text"
     if field in ("reward", "propensity"):
-        # 0,5 is a half, but 1,500 could be either of two numbers.
-        return rf"""coalesce(try_cast({text} AS DOUBLE), CASE
+        # 0,5 is a half, but 1,500 could be either of two numbers. Beside 0,5 so could 1.500.
+        unclear = rf"regexp_full_match({text}, '-?[1-9]\d?\d?[,.]\d\d\d')"
+        number = f"""coalesce(try_cast({text} AS DOUBLE), CASE
             WHEN lower({text}) IN ({TRUTHS}) THEN 1 WHEN lower({text}) IN ({FALSEHOODS}) THEN 0
-            WHEN NOT regexp_full_match({text}, '-?[1-9]\d?\d?,\d\d\d')
-            THEN try_cast(replace({text}, ',', '.') AS DOUBLE) END)"""
+            WHEN NOT {unclear} THEN try_cast(replace({text}, ',', '.') AS DOUBLE) END)"""
+        doubtful = spelling.decimal_comma and field == "reward"
+        return f"CASE WHEN NOT {unclear} THEN {number} END" if doubtful else number
     if field == "time":
         number = f"try_cast({text} AS DOUBLE)"
-        spellings = [date + clock for date in dates for clock in CLOCKS]
+        spellings = [date + clock for date in spelling.dates for clock in CLOCKS]
         # The pattern keeps 01/02/03 from passing as a day of the year 1.
         return rf"""CASE
             WHEN regexp_matches({text}, '^\d\d\d\d[-/]')
-            THEN epoch_us(try_cast({text} AS TIMESTAMPTZ))
-            WHEN strlen({text}) = 8 AND {number} BETWEEN 19700101 AND 21991231
-            THEN epoch_us(try_strptime({text}, '%Y%m%d'))
+            THEN epoch_us(coalesce(
+                try_cast({text} AS TIMESTAMPTZ), try_strptime({text}, {YEAR_FIRST})))
+            WHEN strlen({text}) IN (8, 12, 14) AND regexp_full_match({text}, '(19[7-9]|2[01])\d+')
+            THEN epoch_us(try_strptime({text}, {DIGITS_ONLY}))
             WHEN {number} IS NOT NULL THEN try_cast({number} * CASE WHEN {number} < 1e11 THEN 1e6
                 WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1 ELSE 1e-3 END AS BIGINT)
             ELSE epoch_us(try_strptime({text}, {spellings})) END"""
@@ -112,7 +131,7 @@ def _value(field: str, dates: tuple[str, ...]) -> str:
     return text
 
 
-def _faults(field: str, rewards: Rewards) -> list[tuple[str, str]]:
+def _faults(field: str, rewards: Rewards, exported: bool) -> list[tuple[str, str]]:
     value = f"{field}_value"
     unread = f"{value} IS NULL AND {field}_text IS NOT NULL"
     if field in ("reward", "propensity"):
@@ -128,8 +147,13 @@ def _faults(field: str, rewards: Rewards) -> list[tuple[str, str]]:
             (unread, "is not a clear time: write the year first, as in 2024-01-31 09:30:00"),
             (f"{value} NOT BETWEEN 0 AND {YEAR_2200_US}", "is before 1970 or after 2199"),
         ]
-    if field in ("arm", "user", "id"):
+    if field in NAMES:
         longest = limits.NAME_LENGTH
         too_long = f"strlen({value}) > {longest} AND length({value}) > {longest}"
-        return [(too_long, f"is over {longest} characters long")]
+        faults = [(too_long, f"is over {longest} characters long")]
+        # A spreadsheet or a float turns many long ids into one, such as 1.23457E+15.
+        rounded = rf"""strlen({value}) > 6 AND contains({value}, '+')
+            AND regexp_full_match({value}, '\d[.,]\d+[eE]\+\d\d')"""
+        lost = "is a number that has lost its last digits: save the column as text"
+        return faults if exported else [*faults, (rounded, lost)]
     return [(unread, "is not as it was exported")] if field in EXPORT_TYPES else []
