@@ -46,6 +46,14 @@ def test_the_environment_overrides_secret_files_which_override_the_file(
     assert "from-a-file" not in repr(config)
 
 
+def test_a_secret_file_that_is_not_text_is_refused(load, tmp_path, monkeypatch):
+    (secrets := tmp_path / "secrets").mkdir()
+    (secrets / "upperhand_http__token").write_bytes(b"\xffhunter2")
+    monkeypatch.setenv("UPPERHAND_SECRETS_DIR", str(secrets))
+    with pytest.raises(BadInput, match="not UTF-8"):
+        load(BANNER)
+
+
 def test_a_variable_with_one_underscore_too_few_is_refused(load, monkeypatch):
     monkeypatch.setenv("UPPERHAND_REDIS_PORT", "as Kubernetes sets for a Service")
     load(BANNER)
@@ -85,6 +93,8 @@ def test_the_file_is_found_by_the_variable_or_in_the_folder(tmp_path, monkeypatc
         ('[redis]\nurl = "redis://hunter2/x@host"', "redis.url: percent-encode"),
         ('[redis]\nurl = "rediss://me:123#hunter2@host"', "redis.url: percent-encode"),
         ('[redis]\nurl = "http://:hunter2@host"', "redis.url"),
+        ('[redis]\nurl = "redis://:hunter2@host/db1"', "redis.url: its path must be"),
+        ('[redis]\nurl = "redis://host?password=hunter2&ssl=true"', "TLS is rediss://"),
         ('[[inputs]]\nkind = "reward"\ntopic = "t"\nfields = { price = "p" }', "fields.price"),
         ("prefix = ", "not valid TOML"),
         ("x = " + "[" * 100_000, "not valid TOML"),

@@ -5,13 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import (
-    SettingsError,
-)
+from pydantic_settings import SettingsError
 
 from upperhand import limits
 from upperhand.config.servers import Http, Kafka, Log, Redis
@@ -48,8 +44,10 @@ def make_config(values: dict[str, Any], source: str = "configuration") -> Config
         # A misspelt key also leaves the right one missing; the misspelling is the cause.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise BadInput(f"{source}: {'; '.join(map(_describe, problems[:3]))}") from None
-    except SettingsError as error:
+    except (SettingsError, OSError) as error:
         raise BadInput(f"environment or secret files: {error}") from None
+    except UnicodeDecodeError:
+        raise BadInput("a file in $UPPERHAND_SECRETS_DIR is not UTF-8 text") from None
 
 
 def _refuse_near_misses() -> None:

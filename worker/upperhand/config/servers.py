@@ -2,20 +2,22 @@
 
 import re
 from typing import Literal, Self
+from urllib.parse import parse_qsl
 
-from pydantic import (
-    Field,
-    FilePath,
-    SecretStr,
-    field_validator,
-    model_validator,
+from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
+
+from upperhand.config.values import Duration, HostPort, HostPorts, Section
+
+_URL_OPTIONS = (
+    *("db", "username", "password", "client_name"),
+    *("socket_timeout", "socket_connect_timeout", "socket_keepalive", "health_check_interval"),
 )
-
-from upperhand.config.values import (
-    Duration,
-    HostPort,
-    HostPorts,
-    Section,
+_TLS_OPTIONS = (
+    "ssl_cert_reqs",
+    "ssl_check_hostname",
+    "ssl_ca_certs",
+    "ssl_certfile",
+    "ssl_keyfile",
 )
 
 
@@ -73,12 +75,19 @@ class Redis(Section):
 
     @field_validator("url")
     @classmethod
-    def _has_a_known_scheme(cls, url: SecretStr) -> SecretStr:
+    def _is_usable(cls, url: SecretStr) -> SecretStr:
         if not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
             raise ValueError("must start with redis://, rediss:// or unix://")
         # Otherwise the password's first part would be taken for the address, and shown in errors.
         if re.match(r"rediss?://[^/?#]*[/?#].*@", url.get_secret_value()):
             raise ValueError("percent-encode the /, ? or # in its password, or use redis.password")
+        place, _, query = url.get_secret_value().strip().partition("?")
+        # The client would take any other path for database 0, and crash on any other option.
+        if re.match(r"rediss?://[^/]*/(?!\d*/?$)", place):
+            raise ValueError("its path must be a database's number, such as /0")
+        options = _URL_OPTIONS + (_TLS_OPTIONS if place.startswith("rediss") else ())
+        if any(name not in options for name, _ in parse_qsl(query)):
+            raise ValueError(f"after ? it takes only {', '.join(options)}; TLS is rediss://")
         return url
 
     @model_validator(mode="after")

@@ -4,10 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 from pydantic_settings import (
     BaseSettings,
     NestedSecretsSettingsSource,
@@ -18,11 +15,7 @@ from pydantic_settings import (
 from upperhand import limits
 from upperhand.config.experiments import Experiment, Input
 from upperhand.config.servers import Http, Kafka, Log, Redis
-from upperhand.config.values import (
-    Duration,
-    Name,
-    TopicName,
-)
+from upperhand.config.values import Duration, Name, TopicName
 from upperhand.errors import BadInput
 
 
