@@ -43,7 +43,7 @@ def test_clear_tastes_are_learned_and_predicted_in_the_rewards_own_units(method,
     rng = np.random.default_rng(0)
     rows, settings, truth = two_camps(kind, rng)
     training = train(rows, replace(settings, method=method), rng)
-    assert training.beats_baseline
+    assert training.model
     assert training.score < training.baseline_score
     predictions = worlds.predict_all(training.model, SHAPE)
     assert LIKES[np.arange(SHAPE[0]), predictions.argmax(1)].mean() > 0.93
@@ -81,7 +81,7 @@ def test_a_reward_that_is_no_number_is_named_as_divergence(method):
 def test_too_few_rows_train_nothing(method):
     rows = worlds.rows_of(*np.zeros((3, 0), int), elsewhere=False, shape=(0, 0))
     training = train(rows, Settings(method), np.random.default_rng(0))
-    assert (training.model, training.score, training.beats_baseline) == (None, None, False)
+    assert (training.model, training.score) == (None, None)
     with pytest.raises(BadInput, match="there are 0"):
         fit(rows, Settings(method), np.random.default_rng(0))
 

@@ -37,7 +37,7 @@ def test_rows_of_one_time_are_held_out_from_all_over_the_file(count):
 def test_an_import_with_no_times_that_is_sorted_by_user_is_served():
     world = worlds.chosen_ratings("what they liked", np.random.default_rng(0))
     assert (np.diff(world.rows.user) >= 0).all()
-    assert train(world.rows, world.settings, np.random.default_rng(0)).beats_baseline
+    assert train(world.rows, world.settings, np.random.default_rng(0)).model
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
@@ -55,7 +55,7 @@ def test_users_who_differ_only_in_keenness_get_no_model(reward_type, elsewhere, 
         reward = 0.5 + 0.07 * (appeal + rng.normal(size=len(user)))
     rows = worlds.rows_of(user, arm, reward, elsewhere=elsewhere, time=np.arange(len(user)))
     training = train(rows, Settings(reward_type=reward_type), rng)
-    assert (training.model, training.beats_baseline) == (None, False)
+    assert training.model is None
     assert training.score == pytest.approx(training.baseline_score, rel=0.01)
 
 
@@ -65,8 +65,8 @@ def test_tastes_that_have_since_vanished_get_no_model():
     time = np.arange(len(user))
     rates = np.where(time < 15_000, np.where(user % 2 == arm % 2, 0.3, 0.1), 0.2)
     rows = worlds.rows_of(user, arm, rng.random(len(user)) < rates, elsewhere=False, time=time)
-    assert not train(rows, Settings(), rng).beats_baseline
-    assert train(replace(rows, time=0 * time), Settings(), rng).beats_baseline
+    assert not train(rows, Settings(), rng).model
+    assert train(replace(rows, time=0 * time), Settings(), rng).model
 
 
 def test_rows_with_no_user_change_nothing_and_get_no_row_in_the_model():

@@ -22,7 +22,7 @@ def stored(outcomes):
 
 def test_training_gets_the_usable_rows_once_and_in_time_order(monkeypatch):
     seen = []
-    skipped = factorization.Training(None, None, None, False, "")
+    skipped = factorization.Training(None, None, None, "")
     monkeypatch.setattr(factorization, "train", lambda rows, *_: seen.append(rows) or skipped)
     late = Outcome("films", "late", "a", 5.0, to_time(9), "ann", 0.5, "ucb")
     early = Outcome("films", "early", "b", 1.0, to_time(2), "bo")
@@ -62,7 +62,7 @@ def test_the_lift_of_a_long_log_is_measured_on_a_sample_of_whole_users(monkeypat
     samples, lift_of = [], job.lift_of
     monkeypatch.setattr(job, "LIFT_PULLS", 1500)
     monkeypatch.setattr(job, "lift_of", lambda log, e: samples.append(log) or lift_of(log, e))
-    skipped = factorization.Training(None, None, None, False, "")
+    skipped = factorization.Training(None, None, None, "")
     monkeypatch.setattr(factorization, "train", lambda *_: skipped)
     outcomes = ratings("films", 10_000, tastes=False, policy="ucb")
     for n, outcome in enumerate(outcomes):

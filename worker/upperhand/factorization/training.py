@@ -41,7 +41,6 @@ class Training:
     """
     baseline_score: float | None
     """The same for a model that knows each arm's and each user's level, but no tastes."""
-    beats_baseline: bool
     reason: str
 
 
@@ -49,19 +48,20 @@ def train(rows: Rows, settings: Settings, rng: np.random.Generator) -> Training:
     """A model that is fit to serve, or the reason why there is none. Raises `Diverged`."""
     usable = _naming_a_user(rows)
     if (count := int(np.count_nonzero(usable))) < FEWEST_ROWS:
-        return Training(None, None, None, False, _too_few(count))
+        return Training(None, None, None, _too_few(count))
     with _numerics():
         method, held = _fit_holding_out(rows, usable, settings, rng)
         verdict = validation.judge(held, method.multiplicative, settings)
         require_finite(verdict.score, verdict.baseline_score, verdict.nats)
-        wins = verdict.wins
-        model = _fit_all(Sample.of(rows, usable, settings), method, held, rng) if wins else None
+        model = None
+        if verdict.wins:
+            model = _fit_all(Sample.of(rows, usable, settings), method, held, rng)
     reason = (
         f"tastes gain {verdict.nats:,.1f} nats on {len(held.rewards):,} unseen rows "
         f"({validation.NATS_TO_SERVE:g} needed), and {verdict.latest_nats:,.1f} on the latest"
     )
     reason += f"; {method.note}" if method.note else ""
-    return Training(model, verdict.score, verdict.baseline_score, wins, reason)
+    return Training(model, verdict.score, verdict.baseline_score, reason)
 
 
 def fit(rows: Rows, settings: Settings, rng: np.random.Generator) -> Model:
