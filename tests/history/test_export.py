@@ -32,7 +32,7 @@ OUTCOMES = [
 ]
 
 
-@pytest.mark.parametrize("name", ["log.csv", "log.CSV.gz", "log.parquet"])
+@pytest.mark.parametrize("name", ["log.csv", "log.CSV.gz", "caf\udce9.parquet"])
 def test_an_export_has_each_outcome_once_and_imports_unchanged(site, name):
     site.send("outcomes", OUTCOMES * 2)
     path = site.folder / name
@@ -57,6 +57,11 @@ def test_a_period_can_be_exported_and_an_empty_one_leaves_a_header(site):
     assert site.json("export", "banner", path, "--since", "2023-11-14T22:13:21")["outcomes"] == 2
     assert site.json("export", "banner", path, "--since", "1h")["outcomes"] == 0
     assert path.read_text().startswith('"experiment","id","time"')
+
+
+def test_a_period_that_ends_before_it_starts_is_refused(site):
+    with pytest.raises(BadInput, match="--since 1d is not before --until 7d"):
+        site.run("export", "banner", site.folder / "log.csv", "--since", "1d", "--until", "7d")
 
 
 @pytest.mark.parametrize(

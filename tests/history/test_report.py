@@ -1,3 +1,5 @@
+import asyncio
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,8 @@ from upperhand.errors import BadInput
 from upperhand.evaluation.report import figures_of, lift_of
 from upperhand.log import table_of
 from upperhand.messages import Outcome, to_time
+from upperhand.store import catalog, lifecycle
+from upperhand.store.connection import Store
 
 ARMS = ["<script>alert(1)</script>", "$\\x$ [red]\x1b[2J"]
 EXPERIMENT = Experiment(count_on="impression", holdout=0.2)
@@ -60,6 +64,18 @@ def test_an_experiment_with_no_outcomes_has_a_report(site):
     printed = site.run("report", "copy", "--html", site.folder / "report.html")
     assert "Set holdout" in printed
     assert site.json("report", "copy")["lift"] is None
+
+
+def test_report_and_explain_answer_from_kafka_while_redis_is_rebuilt(site):
+    site.add("banner", "id,arm,reward\nd1,a,1\n")
+
+    async def begin_rebuild():
+        async with Store(site.config) as store:
+            await lifecycle.empty(store, await catalog.ledger_id(store))
+
+    asyncio.run(begin_rebuild())
+    assert site.json("report", "banner")["imported"] == 1
+    assert site.json("explain", "banner", "d1")["state"] == "closed"
 
 
 def test_visitors_who_could_not_be_held_out_are_not_compared():

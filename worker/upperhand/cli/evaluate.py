@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from upperhand.cli.period import SinceOption, UntilOption, parse_time
+from upperhand.cli.period import SinceOption, UntilOption, parse_period
 from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json, printable
 from upperhand.errors import BadInput
 
@@ -44,7 +44,7 @@ def evaluate(
     from upperhand.files import parse_mapping
     from upperhand.operations.evaluate import Question, evaluate_experiment, evaluate_file
 
-    question = Question(target, max_weight, parse_time(since), parse_time(until))
+    question = Question(target, max_weight, *parse_period(since, until))
     if pairs or experiment or _is_file(source, config):
         owner = (load_config(config), experiment) if experiment else None
         found = evaluate_file(Path(source), parse_mapping(pairs), question, owner)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from upperhand.cli.period import SinceOption, UntilOption, parse_time
+from upperhand.cli.period import SinceOption, UntilOption, parse_period
 from upperhand.cli.shared import (
     ConfigOption,
     ExperimentArgument,
@@ -45,7 +45,7 @@ def explain(
     from upperhand.config import load_config
     from upperhand.operations import explain as operation
 
-    period = parse_time(since), parse_time(until)
+    period = parse_period(since, until)
     story = asyncio.run(operation.explain(load_config(config), experiment, id_, period))
     if as_json:
         print_json(msgspec.to_builtins(story))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from upperhand.cli.period import SinceOption, UntilOption, parse_time
+from upperhand.cli.period import SinceOption, UntilOption, parse_period
 from upperhand.cli.shared import (
     ConfigOption,
     ExperimentArgument,
@@ -32,7 +32,7 @@ def export(
     from upperhand.config import load_config
     from upperhand.operations.export import export_log
 
-    period = parse_time(since), parse_time(until)
+    period = parse_period(since, until)
     count = asyncio.run(export_log(load_config(config), experiment, file, *period))
     if as_json:
         print_json({"outcomes": count})

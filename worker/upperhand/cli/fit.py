@@ -24,7 +24,7 @@ def fit(
     from upperhand.files import parse_mapping
     from upperhand.operations.fitting import fit_files
 
-    report = fit_files(file, test, parse_mapping(mapping or []), method, seed)
+    report = fit_files(file, test, parse_mapping(mapping), method, seed)
     if as_json:
         print_json(asdict(report))
         return

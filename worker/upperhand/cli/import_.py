@@ -1,17 +1,16 @@
 """`upperhand import`"""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from upperhand.cli.progress import steps
 from upperhand.cli.shared import (
     ConfigOption,
     ExperimentArgument,
     JsonOption,
     MapOption,
-    err,
     out,
     print_json,
     printable,
@@ -41,14 +40,7 @@ def import_(
     from upperhand.operations.importing import import_file
 
     columns = *Progress.get_default_columns(), TextColumn("{task.completed:,} rows")
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-
-        def step(name: str, rows: int | None) -> Callable[[int], None]:
-            for finished in bar.task_ids:
-                bar.remove_task(finished)
-            task = bar.add_task(name, total=rows)
-            return lambda done: bar.advance(task, done)
-
+    with steps(*columns) as step:
         mapping = parse_mapping(pairs)
         result = asyncio.run(import_file(load_config(config), experiment, file, mapping, step))
     if as_json:

@@ -14,14 +14,19 @@ SinceOption = Annotated[
 UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
 
 
-def parse_time(text: str | None) -> int | None:
+def parse_period(since: str | None, until: str | None) -> tuple[int | None, int | None]:
+    start, end = (None if text is None else parse_time(text) for text in (since, until))
+    if start is not None and end is not None and start >= end:
+        raise BadInput(f"--since {since} is not before --until {until}")
+    return start, end
+
+
+def parse_time(text: str) -> int:
     """Milliseconds since 1970."""
     from upperhand.clock import milliseconds
     from upperhand.config import parse_duration
     from upperhand.messages import to_milliseconds
 
-    if text is None:
-        return None
     try:
         if text.endswith(("s", "m", "h", "d")):
             return milliseconds() - round(parse_duration(text) * 1000)

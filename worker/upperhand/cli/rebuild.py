@@ -1,12 +1,12 @@
 """`upperhand rebuild`"""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from upperhand.cli.period import parse_time
-from upperhand.cli.shared import ConfigOption, JsonOption, err, out, print_json
+from upperhand.cli.progress import steps
+from upperhand.cli.shared import ConfigOption, JsonOption, out, print_json
 from upperhand.errors import BadInput
 
 
@@ -31,23 +31,14 @@ def rebuild(
     import asyncio
     from dataclasses import asdict
 
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+    from rich.progress import SpinnerColumn, TimeElapsedColumn
 
     from upperhand.config import load_config
     from upperhand.messages import to_time
     from upperhand.operations import rebuild as rebuilding
 
     columns = SpinnerColumn(), "{task.description}", "{task.completed:,} read", TimeElapsedColumn()
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-
-        def step(name: str) -> Callable[[int], None]:
-            for finished in bar.task_ids:
-                bar.remove_task(finished)
-            if bar.disable:
-                err.print(name)
-            task = bar.add_task(name, total=None)
-            return lambda count: bar.advance(task, count)
-
+    with steps(*columns, announce=True) as step:
         result = asyncio.run(rebuilding.rebuild(load_config(config), periods, readmit, step))
     excluded = [[to_time(time).isoformat() for time in period] for period in result.excluded]
     if as_json:
@@ -70,7 +61,7 @@ def _period(text: str) -> tuple[int, int]:
     if not (first and dots and last):
         raise BadInput(f"--exclude takes FROM..TO, such as 5h..2h, and not {text!r}")
     # What has not happened yet cannot be judged, and the service would count it all the same.
-    start, end = parse_time(first.strip()) or 0, min(parse_time(last.strip()) or 0, milliseconds())
+    start, end = parse_time(first.strip()), min(parse_time(last.strip()), milliseconds())
     if start >= end:
         raise BadInput(f"--exclude {text}: FROM must be before TO, and in the past")
     return start, end

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from upperhand.cli.period import SinceOption, UntilOption, parse_time
+from upperhand.cli.period import SinceOption, UntilOption, parse_period
 from upperhand.cli.shared import (
     ConfigOption,
     ExperimentArgument,
@@ -40,9 +40,7 @@ def report(
     from upperhand.config import load_config
     from upperhand.operations.report import make_report
 
-    made = asyncio.run(
-        make_report(load_config(config), experiment, parse_time(since), parse_time(until))
-    )
+    made = asyncio.run(make_report(load_config(config), experiment, *parse_period(since, until)))
     if html:
         from upperhand.files.writer import replacing
         from upperhand.operations.report_page import render_page

@@ -41,8 +41,7 @@ class Assembly:
         self._parts: list[pa.Table] = []
 
     def add_segment(self, value: bytes) -> None:
-        table = segments.decode(value, list(self._needed))
-        self.add(table)
+        self.add(segments.decode(value, list(self._needed)))
 
     def add(self, table: pa.Table) -> None:
         if self._only_id:

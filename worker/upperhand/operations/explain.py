@@ -14,12 +14,11 @@ from upperhand.config import Config
 from upperhand.errors import BadInput, Unreachable
 from upperhand.log import outcomes_of, read_log, read_omissions
 from upperhand.messages import Outcome, Rejected, Selection, check_name, to_milliseconds, to_time
+from upperhand.operations.status import mirror_if_any
 from upperhand.selector.checks import DECODING_ERRORS
 from upperhand.selector.decoding import Decoder, Pile
-from upperhand.store.catalog import ledger_id
 from upperhand.store.connection import Store
 from upperhand.store.ledger import read_open
-from upperhand.store.mirror import Mirror
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Record, Run
 from upperhand.users import user_keys
@@ -105,7 +104,7 @@ def _around(opened: datetime | None, window: int, period: Period) -> Period:
 async def _look_in_redis(config: Config, story: Story, period: Period) -> None:
     async with Store(config) as store:
         with store.reaching():
-            mirror = await Mirror.load(store) if await ledger_id(store) else None
+            mirror = await mirror_if_any(store)
             if not mirror or not (roster := mirror.rosters.get(story.experiment)):
                 return
             if not (record := await read_open(mirror, roster.number, story.id)):

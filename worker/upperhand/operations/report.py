@@ -12,10 +12,9 @@ from upperhand.evaluation.columns import between
 from upperhand.evaluation.report import REPORT_COLUMNS, Figures, figures_of
 from upperhand.log import read_log
 from upperhand.messages import to_time
+from upperhand.operations.status import mirror_if_any
 from upperhand.policies import Counter
-from upperhand.store.catalog import ledger_id
 from upperhand.store.connection import Store
-from upperhand.store.mirror import Mirror
 from upperhand.store.records import Tally
 from upperhand.store.roster import Roster
 
@@ -71,4 +70,5 @@ async def make_report(
 async def _roster(config: Config, name: str) -> Roster | None:
     async with Store(config) as store:
         with store.reaching():
-            return (await Mirror.load(store)).rosters.get(name) if await ledger_id(store) else None
+            mirror = await mirror_if_any(store)
+    return mirror.rosters.get(name) if mirror else None

@@ -17,18 +17,23 @@ _COUNTS = (Counter.SELECTIONS, Counter.PULLS, Counter.OBSERVED, Counter.IMPORTED
 _SUMS = (Counter.REWARD_SUM, Counter.IMPORTED_REWARD_SUM)
 
 
+async def mirror_if_any(store: Store) -> Mirror | None:
+    """None before the first run, after a wipe, and during a rebuild."""
+    try:
+        return await Mirror.load(store) if await ledger_id(store) else None
+    except LedgerChanged:
+        return None
+
+
 async def read_status(config: Config, store: Store, only: str | None = None) -> dict[str, Any]:
     """`ledger` is false when Redis holds nothing: before the first run, or after a wipe."""
     experiments = config.experiments if only is None else {only: config.experiment(only)}
     with store.reaching():
-        try:
-            rosters = (await Mirror.load(store)).rosters if await ledger_id(store) else None
-        except LedgerChanged:
-            rosters = None
+        mirror = await mirror_if_any(store)
         serving = await Models(store).serving()
-    found = {}
+    found, rosters = {}, mirror.rosters if mirror else {}
     for name, experiment in experiments.items():
-        roster = (rosters or {}).get(name) or Roster(name, 0, scale_of(experiment))
+        roster = rosters.get(name) or Roster(name, 0, scale_of(experiment))
         check_scale(name, roster.scale, experiment)
         found[name] = {
             "arms": _arms(roster, experiment),
@@ -37,7 +42,7 @@ async def read_status(config: Config, store: Store, only: str | None = None) -> 
             "unmatched": roster.tally(Tally.UNMATCHED),
             "model": serving[name].version if name in serving else None,
         }
-    return {"ledger": rosters is not None, "experiments": found}
+    return {"ledger": mirror is not None, "experiments": found}
 
 
 def _arms(roster: Roster, experiment: Experiment) -> dict[str, dict[str, Any]]:
