@@ -53,7 +53,8 @@ class Shape:
         return dict.fromkeys(self.experiment_names, experiment)
 
     def user(self, number):
-        return str(uuid.UUID(int=number * 0x9E37 << 64)) if self.uuid_users else f"user-{number}"
+        name = f"user-{number}"
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, name)) if self.uuid_users else name
 
     def decisions(self, seed=0):
         rng, number = random.Random(seed), 10**9 * (seed + 1)

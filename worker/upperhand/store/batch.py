@@ -8,9 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from upperhand.columns import distinct, picked
-from upperhand.store.records import ARMS, Chunk, Decision, decision_keys
+from upperhand.store.records import ARMS, DUE_STEP, Chunk, Decision, Listing, decision_keys
 
-_DUE_STEP = 250
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -107,15 +106,10 @@ def pack(openings: Openings, feedback: Feedback) -> tuple[Packed, dict[int, byte
 
 def _chunks(openings: Openings, experiments: list[int]) -> dict[int, bytes]:
     dues = [decision.opened + decision.window for decision in openings.decisions]
-    if not dues or max(dues) - min(dues) < _DUE_STEP:
-        return (
-            {max(dues): _encode(Chunk(experiments, openings.ids, openings.users))} if dues else {}
-        )
+    listing = Listing(experiments, openings.ids, openings.users)
+    if not dues or max(dues) - min(dues) < DUE_STEP:
+        return {max(dues): _encode(Chunk.of(listing))} if dues else {}
     groups: dict[int, list[int]] = {}
     for place, due in enumerate(picked(dues, openings.kinds)):
-        groups.setdefault(due + -due % _DUE_STEP, []).append(place)
-    ids, users = openings.ids, openings.users
-    return {
-        due: _encode(Chunk(picked(experiments, own), picked(ids, own), picked(users, own), own))
-        for due, own in groups.items()
-    }
+        groups.setdefault(due + -due % DUE_STEP, []).append(place)
+    return {due: _encode(Chunk.of(listing.only(own), own)) for due, own in groups.items()}

@@ -12,7 +12,7 @@ from upperhand.store.batch import Commit, Fence, pack
 from upperhand.store.connection import lua
 from upperhand.store.mirror import Mirror, for_lua
 from upperhand.store.outbox import Entry, entry_name, fields_of
-from upperhand.store.records import Chunk, Open, decision_keys
+from upperhand.store.records import DUE_STEP, Chunk, Open, decision_keys
 
 _WRITING = ("journal", "totals", "rules", "writing")
 _encode = msgspec.msgpack.Encoder().encode
@@ -126,6 +126,7 @@ class Ledger:
             "sequence": self._sequence,
             "entry": name,
             "chunk": f"{self._writer}{self._sequence:x}.",
+            "due_step": DUE_STEP,
             "delivered": delivered,
         }
         result = await self._mirror.store.patiently(
@@ -141,15 +142,11 @@ def _listed(chunks: Iterable[Chunk]) -> tuple[list[int], list[str], list[str | N
     experiments: list[int] = []
     ids: list[str] = []
     users: list[str | None] = []
-    for chunk in sorted(chunks, key=lambda chunk: chunk.users is None):
-        if skipped := set(chunk.skipped):
-            places = enumerate(chunk.places or range(len(chunk.ids)))
-            own = [index for index, place in places if place not in skipped]
-            chunk.experiments, chunk.ids = picked(chunk.experiments, own), picked(chunk.ids, own)
-            chunk.users = picked(chunk.users or [], own)
-        experiments += chunk.experiments
-        ids += chunk.ids
-        users += chunk.users or ()
+    for chunk in sorted(chunks, key=lambda chunk: not chunk.opened):
+        listed = chunk.reminders or chunk.openings()
+        experiments += listed.experiments
+        ids += listed.ids
+        users += listed.users
     return experiments, ids, users
 
 

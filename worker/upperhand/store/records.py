@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from operator import add
-from typing import Literal
+from typing import Literal, Self
 
-from msgspec import Struct
+from cramjam import zstd
+from msgspec import Struct, msgpack
 from xxhash import xxh3_128_digest
 
+from upperhand.columns import picked
+
 FORMAT = 1
+DUE_STEP = 250
+"""Ids that are due within so many milliseconds of each other share a chunk."""
 
 # A slot is `experiment * ARMS + arm`. Both are numbered from 1; arm 0 is the experiment itself.
 ARMS = 1 << 17
@@ -54,16 +59,38 @@ class Closed(Decision):
     """Where events were joined: the reward, the selected arm, and an impression's user."""
 
 
+class Listing(Struct, array_like=True):
+    experiments: list[int]
+    ids: list[str]
+    users: list[str | None] = []
+
+    def only(self, own: Sequence[int]) -> "Listing":
+        return Listing(
+            picked(self.experiments, own), picked(self.ids, own), picked(self.users, own)
+        )
+
+
 class Chunk(Struct, array_like=True):
     """Ids to look at when they are due: those that one batch opened, or else reminders."""
 
-    experiments: list[int]
-    ids: list[str]
-    users: list[str | None] | None = None
+    opened: bytes
+    """A compressed `Listing`, which halves what UUIDs take. Empty in a chunk of reminders."""
+    reminders: Listing | None = None
     places: list[int] = []
     """The requests' places in their batch, if it has several chunks."""
     skipped: list[int] = []
     """The places of those that opened nothing. The script fills this in, so it comes last."""
+
+    @classmethod
+    def of(cls, openings: Listing, places: Sequence[int] = ()) -> Self:
+        return cls(bytes(zstd.compress(msgpack.encode(openings), 1)), None, list(places))
+
+    def openings(self) -> Listing:
+        listed = msgpack.decode(zstd.decompress(self.opened), type=Listing)
+        if skipped := set(self.skipped):
+            places = enumerate(self.places or range(len(listed.ids)))
+            return listed.only([index for index, place in places if place not in skipped])
+        return listed
 
 
 class Event(Struct, array_like=True):

@@ -2,7 +2,6 @@
 -- call happens in `begin`, before the first write.
 
 local KEY_BYTES = 16
-local DUE_STEP = 250
 local sub = string.sub
 
 local function split_keys(blob)
@@ -50,10 +49,12 @@ local function add_chunk(due, chunk)
   redis_call('ZADD', DUE, due, name)
 end
 
+-- An array of two, whose first is no bytes: cmsgpack would write those as text.
+local CHUNK_OF_REMINDERS = '\146\196\0'
 local reminders = {}
 
 local function rounded_up(due)
-  return math.ceil(due / DUE_STEP) * DUE_STEP
+  return math.ceil(due / call.due_step) * call.due_step
 end
 
 local function remind(due, experiment, id)
@@ -66,7 +67,7 @@ end
 -- `output` is the outbox entry's parts by name, or nil when the call has nothing to publish.
 local function finish(state, fields, output)
   for due, chunk in pairs(reminders) do
-    add_chunk(due, pack(chunk))
+    add_chunk(due, CHUNK_OF_REMINDERS .. pack(chunk))
   end
   if output then
     local parts = {}
