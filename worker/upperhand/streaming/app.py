@@ -13,8 +13,9 @@ from faust.types import StreamT, TransportT
 from upperhand.config import Config
 from upperhand.memory import keep_level
 from upperhand.streaming.connection import REQUEST_TIMEOUT, reaching
-from upperhand.streaming.consumer import SESSION_TIMEOUT, Delivery, WholeFetchConsumer
+from upperhand.streaming.consumer import Delivery, WholeFetchConsumer
 from upperhand.streaming.fetch import Fetch
+from upperhand.streaming.member import SESSION_TIMEOUT
 from upperhand.streaming.runs import Partition
 
 Handler = Callable[[Fetch], Awaitable[None]]

@@ -1,0 +1,166 @@
+"""A Faust driver that is a member of its group through aiokafka, on the app's own event loop.
+
+Faust's own driver runs aiokafka in a second thread, and stops the app when a commit fails.
+"""
+
+import asyncio
+import logging
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from faust.transport.consumer import Consumer
+from faust.types import TP
+from mode import Service
+
+from upperhand.clock import milliseconds
+from upperhand.errors import Unreachable
+from upperhand.health import health
+from upperhand.streaming.connection import FAILURES, client_settings, describe
+from upperhand.streaming.mending import close_consumer, has_died
+from upperhand.streaming.runs import Partition
+
+if TYPE_CHECKING:
+    from upperhand.streaming.app import WholeFetchApp
+
+SESSION_TIMEOUT = 8.0
+PATIENCE = 2.0
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, consumer: "Member") -> None:
+        self._consumer = consumer
+
+    async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        self._consumer.app.on_rebalance_start()
+        await self._consumer.on_partitions_revoked({TP(*partition) for partition in revoked})
+
+    async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        consumer = self._consumer
+        consumer.forget_positions()
+        health.up("Kafka", seen_by="group")
+        generation = consumer.app.consumer_generation_id = consumer.kafka._coordinator.generation
+        await consumer.on_partitions_assigned({TP(*tp) for tp in assigned}, generation)
+
+
+class Member(Consumer):
+    app: "WholeFetchApp"
+    kafka: AIOKafkaConsumer
+    logger = logging.getLogger("faust")
+
+    async def on_start(self) -> None:
+        self.kafka = AIOKafkaConsumer(
+            **client_settings(self.app.config.kafka),
+            group_id=self.app.conf.id,
+            partition_assignment_strategy=[
+                self.app.assignor if self.app.tables else RoundRobinPartitionAssignor
+            ],
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            session_timeout_ms=int(SESSION_TIMEOUT * 1000),
+            rebalance_timeout_ms=int(SESSION_TIMEOUT * 1000),
+            heartbeat_interval_ms=1000,
+            fetch_max_bytes=8 << 20,
+            max_partition_fetch_bytes=self.app.conf.consumer_max_fetch_size,
+        )
+        await self.kafka.start()
+
+    async def on_stop(self) -> None:
+        await self.commit()
+        await close_consumer(self.kafka, PATIENCE / 2)
+
+    async def subscribe(self, topics: Iterable[str]) -> None:
+        self.kafka.subscribe(list(topics), listener=_Listener(self))
+
+    @abstractmethod
+    def forget_positions(self) -> None:
+        """Called with each new assignment."""
+
+    @Service.task
+    async def _watch_brokers(self) -> None:
+        """Finds new partitions, and notices an outage while there is nothing to send."""
+        while not self.should_stop:
+            await self.sleep(2)
+            if not self.should_stop:
+                self._check_membership()
+            update = asyncio.ensure_future(self.kafka._client.force_metadata_update())
+            await asyncio.wait([update], timeout=SESSION_TIMEOUT)
+            if update.done() and not update.cancelled() and update.result():
+                health.up("Kafka")
+            else:
+                health.down("Kafka", describe(self.app.config.kafka, TimeoutError()))
+
+    def _check_membership(self) -> None:
+        settings, coordinator = self.app.config.kafka, self.kafka._coordinator
+        if has_died(self.kafka):
+            cause = describe(settings, RuntimeError("the client has stopped working"))
+            self.app.fail(Unreachable(f"cannot use {cause}"))
+            return
+        try:
+            coordinator.check_errors()
+        except FAILURES as error:
+            # aiokafka goes on only once its error is seen, and sends heartbeats only after a join.
+            health.down("Kafka", describe(settings, error), seen_by="group")
+            coordinator.request_rejoin()
+
+    def _states(self) -> dict[Partition, Any]:
+        subscription = self.kafka._subscription.subscription
+        assignment = subscription and subscription.assignment
+        return assignment._tp_state if assignment else {}
+
+    def _fetches_are_answered(self) -> bool:
+        recently = milliseconds() - 10_000
+        states = self._states().values()
+        return not states or any((state.timestamp or 0) > recently for state in states)
+
+    def _end(self, partition: Partition) -> int:
+        state = self._states().get(partition)
+        return (state and state.lso) or 0
+
+    # The rest is what Faust's table recovery asks of a driver.
+
+    def assignment(self) -> set[TP]:
+        return {TP(*partition) for partition in self._states()} if hasattr(self, "kafka") else set()
+
+    def highwater(self, tp: TP) -> int:
+        return self._end(Partition(*tp))
+
+    async def position(self, tp: TP) -> int | None:
+        position: int = await self.kafka.position(TopicPartition(*tp))
+        return position
+
+    async def seek_wait(self, partitions: Mapping[TP, int]) -> None:
+        for partition, offset in partitions.items():
+            await self._seek(partition, offset)
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        """aiokafka has done so for each new assignment."""
+        return {}
+
+    async def earliest_offsets(self, *partitions: TP) -> Mapping[TP, int]:
+        found = await self.kafka.beginning_offsets([TopicPartition(*tp) for tp in partitions])
+        return {TP(*partition): offset for partition, offset in found.items()}
+
+    async def highwaters(self, *partitions: TP) -> Mapping[TP, int]:
+        found = await self.kafka.end_offsets([TopicPartition(*tp) for tp in partitions])
+        return {TP(*partition): offset for partition, offset in found.items()}
+
+    def topic_partitions(self, topic: str) -> int | None:
+        return len(self.kafka.partitions_for_topic(topic) or ()) or None
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """One delivery at a time is back pressure enough."""
+
+    def _new_topicpartition(self, topic: str, partition: int) -> TP:
+        return TP(topic, partition)
+
+    async def create_topic(self, *args: Any, **kwargs: Any) -> None:
+        """`ensure_topics` has."""
+
+    def _unused(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("only the methods that this class replaces call it")
+
+    _commit = _getmany = key_partition = _unused
