@@ -1,5 +1,6 @@
 """The faults. Each takes the stage, and leaves it with two selectors and two trainers running."""
 
+import os
 import shutil
 import signal
 import time
@@ -80,6 +81,17 @@ def redis_away(stage):
         stage.redis_server.stop()
         time.sleep(stage.outage)
         stage.redis_server.start()
+
+
+def servers_frozen(stage):
+    """Kafka and then Redis frozen, with their connections open"""
+    with stage.under_load():
+        for server, share in (stage.kafka, 2 / 3), (stage.redis_server, 1 / 3):
+            os.kill(server.pid, signal.SIGSTOP)
+            time.sleep(share * stage.outage)
+            os.kill(server.pid, signal.SIGCONT)
+            stage.catch_up()
+    stage.wait_until_ready()
 
 
 def redis_full_and_scripts_flushed(stage):
@@ -195,6 +207,7 @@ ALL = (
     redis_wiped,
     rebuilt_while_intact,
     kafka_away,
+    servers_frozen,
     down_for_several_windows,
     data_dir_deleted_and_partitions_added,
     topics_recreated,

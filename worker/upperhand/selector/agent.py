@@ -107,19 +107,19 @@ class Agent:
         metrics.LAST_PROGRESS.set_to_current_time()
 
     async def _align(self, session: Session, runs: dict[Partition, Run]) -> dict[Partition, int]:
-        while True:
-            try:
-                missed = await session.fences.align(runs)
-            except Unreachable as error:
-                health.down("Kafka", str(error), seen_by="fences")
-                await asyncio.sleep(0.5)
-                continue
-            health.up("Kafka", seen_by="fences")
-            restored = session.restored_at
-            went_back = any(session.fences.is_behind(key, runs[key]) for key in missed)
-            if went_back and (restored is None or time.monotonic() - restored > _SAME_INCIDENT):
-                raise LedgerChanged
-            return missed
+        try:
+            missed = await session.fences.align(runs)
+        except Unreachable as error:
+            health.down("Kafka", str(error), seen_by="fences")
+            await asyncio.sleep(0.5)
+            # Asking again would never end if a partition is gone, and fetching again finds out.
+            return {partition: run.start for partition, run in runs.items()}
+        health.up("Kafka", seen_by="fences")
+        restored = session.restored_at
+        went_back = any(session.fences.is_behind(key, runs[key]) for key in missed)
+        if went_back and (restored is None or time.monotonic() - restored > _SAME_INCIDENT):
+            raise LedgerChanged
+        return missed
 
     def _read_through(self, runs: Mapping[Partition, Run]) -> dict[str, int]:
         times = ((key, self._watermarks.passed(key, run)) for key, run in runs.items())
