@@ -54,6 +54,12 @@ def test_a_secret_file_that_is_not_text_is_refused(load, tmp_path, monkeypatch):
         load(BANNER)
 
 
+def test_a_variable_that_is_not_text_is_refused(load, monkeypatch):
+    monkeypatch.setenv("UPPERHAND_REDIS__PASSWORD", "\udcffhunter2")
+    with pytest.raises(BadInput, match="UPPERHAND_REDIS__PASSWORD: its value is not UTF-8"):
+        load(BANNER)
+
+
 def test_a_variable_with_one_underscore_too_few_is_refused(load, monkeypatch):
     monkeypatch.setenv("UPPERHAND_REDIS_PORT", "as Kubernetes sets for a Service")
     load(BANNER)
@@ -96,6 +102,7 @@ def test_the_file_is_found_by_the_variable_or_in_the_folder(tmp_path, monkeypatc
         ('[redis]\nurl = "redis://:hunter2@host/db1"', "redis.url: its path must be"),
         ('[redis]\nurl = "redis://host?password=hunter2&ssl=true"', "TLS is rediss://"),
         ('[[inputs]]\nkind = "reward"\ntopic = "t"\nfields = { price = "p" }', "fields.price"),
+        ('data_dir = "a\\u0000b"', "data_dir: a path cannot"),
         ("prefix = ", "not valid TOML"),
         ("x = " + "[" * 100_000, "not valid TOML"),
     ],

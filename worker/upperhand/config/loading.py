@@ -38,6 +38,7 @@ def make_config(values: dict[str, Any], source: str = "configuration") -> Config
     if unknown := [key for key in values if key not in Config.model_fields]:
         raise BadInput(f"{source}: {unknown[0]}: unknown key")
     _refuse_near_misses()
+    _refuse_bytes()
     try:
         return Config(**values)
     except ValidationError as error:
@@ -57,6 +58,16 @@ def _refuse_near_misses() -> None:
             if (name := f"UPPERHAND_{section.__name__}_{key}".upper()) in os.environ:
                 right = f"UPPERHAND_{section.__name__}__{key}".upper()
                 raise BadInput(f"{name}: unknown variable; write {right}, with two underscores")
+
+
+def _refuse_bytes() -> None:
+    """A client would fail on them later, and its error would quote a piece of the password."""
+    for name, value in os.environ.items():
+        if name.upper().startswith("UPPERHAND_") and "__" in name:
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise BadInput(f"{name}: its value is not UTF-8 text") from None
 
 
 def _describe(problem: ErrorDetails) -> str:

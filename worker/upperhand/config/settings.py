@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic_settings import (
     BaseSettings,
     NestedSecretsSettingsSource,
@@ -75,6 +75,13 @@ class Config(BaseSettings):
             known = ", ".join(list(self.experiments)[:20]) or "none"
             raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
         return self.experiments[name]
+
+    @field_validator("data_dir")
+    @classmethod
+    def _can_be_a_path(cls, folder: Path) -> Path:
+        if "\0" in str(folder):
+            raise ValueError("a path cannot hold a NUL character")
+        return folder
 
     @model_validator(mode="after")
     def _inputs_are_sound(self) -> Self:
