@@ -14,7 +14,7 @@ from upperhand.streaming.reader import Reader
 
 _ABANDONED_AFTER = 5000
 # Small enough that a request never waits long behind a closing.
-_CLAIM_BYTES = 32 * 1024
+_CLAIM_BYTES = 16 * 1024
 
 
 def clock_margin(config: Config) -> int:

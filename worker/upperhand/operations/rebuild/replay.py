@@ -36,7 +36,7 @@ from upperhand.streaming.reader import Offsets, Reader
 from upperhand.streaming.runs import Partition, Record, Run
 
 _BATCH = 5000
-_CLAIM_BYTES = 256 * 1024
+_CLAIM_BYTES = 128 * 1024
 # Feedback is read and closed in this many steps, so that Redis never holds all of it.
 _STEPS = 8
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
