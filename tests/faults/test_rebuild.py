@@ -4,11 +4,14 @@ import subprocess
 import time
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from tests.faults.stage import Topics, start_broken
 from tests.support import eventually
 from tests.support.service import UPPERHAND
+from upperhand.store.records import Chunk
 
 CLICKS = {"arms": ["a", "b", "c"], "count_on": "impression", "window": "1s"}
 STARS = {"count_on": "impression", "reward_type": "rating", "min": 1, "max": 5, "window": "1h"}
@@ -75,9 +78,12 @@ def test_a_wiped_redis_is_refused_until_a_rebuild_has_restored_everything(breaka
     assert "upperhand rebuild" in refused.stderr
     assert (report["outcomes"], report["open"]) == (204, 30)
     assert (counts(service), counts(service, "stars")) == before
-    stored = b"".join(service.redis.hvals(f"{{{service.prefix}}}:chunks"))
-    assert b"\xa2u1" in stored
-    assert b"\xa2u2" not in stored
+    stored = service.redis.hvals(f"{{{service.prefix}}}:chunks")
+    chunks = [msgspec.msgpack.decode(chunk, type=Chunk) for chunk in stored]
+    listings = [replace(chunk, skipped=[]).openings() for chunk in chunks if chunk.opened]
+    users = {user for listing in listings for user in listing.users}
+    assert "u1" in users
+    assert "u2" not in users
 
     service.start()
     service.send("rewards", [{"experiment": "stars", "id": n, "reward": 5} for n in (0, 1)])
