@@ -14,6 +14,7 @@ from upperhand.policies.tally import EXPOSURE, REWARD, tally
 
 ROUNDS = 32  # samples of every arm behind one request's choice
 FEWEST_ROUNDS = 16
+DECISIONS_A_ROUND = 8  # in a large batch: sampling is most of the cost, and shares stay unbiased
 MOST_SAMPLES = 16_000  # in one batch, unless the fewest rounds need more
 
 
@@ -22,7 +23,7 @@ def shares(
 ) -> tuple[Ints, Floats]:
     arms = statistics.in_play.nonzero()[0].astype(np.int32)
     wins, losses, unit = _posteriors(rules, statistics, arms)
-    rounds = min(max(int(decisions), ROUNDS), MOST_SAMPLES // len(arms))
+    rounds = min(max(int(decisions) // DECISIONS_A_ROUND, ROUNDS), MOST_SAMPLES // len(arms))
     if rounds < FEWEST_ROUNDS:
         return arms, chance_of_best(wins, losses, unit)
     winners = (rng.beta(wins, losses, (rounds, len(arms))) * unit).argmax(axis=1)
