@@ -14,6 +14,12 @@ from upperhand.policies.tally import EXPECTED, EXPOSURE, REWARD, tally
 
 PRIOR_CLICKS = 4.5  # the prior weighs as many pulls as the best arm needs for this many clicks
 BOLDNESS = 1.75
+FEWEST_ARMS = 10.0  # with fewer, an even share is so large that aiming at it explores too much
+
+# An amount's dispersion comes mostly from its largest values, but an arm looks bad for lack of
+# ordinary ones. So the prior and the doubt count in smaller clicks, and the bound is narrower.
+AMOUNT_CLICK = 0.5
+AMOUNT_BOLDNESS = 0.85
 
 # A probe asks whether an arm's recent mean has passed a bar: this far from its mean toward the
 # best one, and at least this many times its old odds. Each arm starts with some benefit of doubt.
@@ -51,6 +57,7 @@ def bounds(rules: Rules, statistics: Statistics, decisions: float) -> Bounds:
         statistics.in_play,
         evidence.scale_of(rules),
         dispersion,
+        1.0 - dispersion if rules.silence_is_zero else 0.0,
         decisions,
         *result,
     )
@@ -58,12 +65,12 @@ def bounds(rules: Rules, statistics: Statistics, decisions: float) -> Bounds:
 
 
 @step
-def _prior(table: Floats, dispersion: float) -> tuple[float, float]:
+def _prior(table: Floats, click: float) -> tuple[float, float]:
     """The mean of the arms' means, and how many pulls it should weigh."""
     pooled, best, weight = 0.5, 1.0, 1.0
     for _ in range(4):
-        weight = PRIOR_CLICKS * dispersion / best
-        rates, trust = 0.5e-3 * dispersion, 1e-3
+        weight = PRIOR_CLICKS * click / best
+        rates, trust = 0.5e-3 * click, 1e-3
         for arm in range(table.shape[1]):
             shrink = 1.0 / (table[EXPOSURE, arm] + weight)
             rates += table[REWARD, arm] * shrink
@@ -91,20 +98,24 @@ def _bound(
     in_play: Flags,
     scale: evidence.Scale,
     dispersion: float,
+    amounts: float,
     decisions: float,
     mean: Floats,
     upper: Floats,
     weight: Floats,
     answer_rate: float,
 ) -> None:
-    pooled, prior = _prior(table, dispersion)
+    """`amounts` is 0 for clicks and ratings, and near 1 for amounts well below their maximum."""
+    click = dispersion * (1.0 - amounts * (1.0 - AMOUNT_CLICK))
+    boldness = BOLDNESS * dispersion * (1.0 - amounts * (1.0 - AMOUNT_BOLDNESS))
+    pooled, prior = _prior(table, click)
     # Arms that get no traffic, such as those never eligible, must not make the others timid.
     arms, total = 0.0, decisions * answer_rate
     for arm in range(len(unit)):
         if in_play[arm]:
             arms += min(2.0 * table[EXPECTED, arm] / prior, 1.0)
             total += table[EXPECTED, arm]
-    fair_weight = total / max(arms, 1.0) + prior
+    fair_weight = total / max(arms, FEWEST_ARMS) + prior
 
     best = best_upper = 0.0
     for arm in range(len(unit)):
@@ -112,7 +123,7 @@ def _bound(
         exposure -= min(memory[arm, AWAITED], MOST_AWAITED * exposure)
         rate = min((table[REWARD, arm] + prior * pooled) / (exposure + prior), 0.999999)
         weight[arm] = table[EXPECTED, arm] + prior
-        budget = BOLDNESS * dispersion * math.sqrt(math.log(1.0 + fair_weight / weight[arm]))
+        budget = boldness * math.sqrt(math.log(1.0 + fair_weight / weight[arm]))
         mean[arm] = unit[arm] * rate
         upper[arm] = mean[arm] + unit[arm] * _width(rate, 2.0 * budget / weight[arm])
         if in_play[arm] and mean[arm] > best:
@@ -132,7 +143,7 @@ def _bound(
             (mean[arm] + BAR_TOWARD_BEST * (best - mean[arm])) / unit[arm],
             BAR_ODDS * old_rate / (1.0 + (BAR_ODDS - 1.0) * old_rate),
         )
-        doubt = DOUBT_CLICKS * dispersion * min(2.0 * old / prior, 1.0)
+        doubt = DOUBT_CLICKS * click * min(2.0 * old / prior, 1.0)
         doubt += dispersion * memory[arm, WITNESS]
         owed = (recent_reward + doubt) / bar - max(recent, selected * answer_rate)
         if owed > 1e-6 and best < unit[arm]:
