@@ -12,6 +12,7 @@ import os
 import tempfile
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ TEN = np.linspace(0.01, 0.05, 10)
 # Of a world's runs for peers. The slow and the hopeless get fewer.
 PEER_SHARE = defaultdict(
     lambda: 0.25,
-    {"MABWiser Thompson": 1, "MABWiser UCB1": 0.1, "River UCB": 0.1}
+    {"MABWiser Thompson": 1, "River Thompson": 1, "MABWiser UCB1": 0.1, "River UCB": 0.1}
     | {"VW greedy": 0.03, "VW SquareCB": 0.03},
 )
 
@@ -57,18 +58,27 @@ def worlds(data):
     def late(pulls):
         return Traffic(pulls, batch=500, delay=2000)
 
+    def baskets_that_rise(run, rng):
+        world = baskets(run, rng)
+        sizes, later = world.sizes.mean(axis=1), world.rates.copy()
+        worth = world.rates * sizes
+        later[worth.argmin()] *= 1.4 * worth.max() / worth.min()
+        return replace(world, later_rates=later)
+
     tests, four, usual = headline_rates(data), [0.2, 0.4, 0.6, 0.8], late(200_000)
     return {
-        "four": (shuffled(four), Traffic(1000), 500, 100, 12),
-        "ten": (shuffled(TEN), usual, 400, 200, 40),
+        "four": (shuffled(four), Traffic(1000), 2000, 100, 12),
+        "ten": (shuffled(TEN), usual, 2000, 2000, 40),
         "many": (shuffled(np.linspace(0.005, 0.02, 200)), late(1_000_000), 40, 5, 0),
         "upworthy": (lambda run, rng: shuffled(tests[run])(run, rng), late(100_000), 400, 400, 400),
-        "revenue": (baskets, usual, 150, 30, 50),
+        "revenue": (baskets, usual, 600, 100, 50),
         "long": (shuffled(TEN), late(5_000_000), 100, 0, 0),
         "rise to 6%": (shuffled(TEN, [0.06, *TEN[1:]]), usual, 150, 20, 0),
         "rise to 7%": (shuffled(TEN, [0.07, *TEN[1:]]), usual, 150, 20, 0),
         "rise to 10%": (shuffled(TEN, [0.1, *TEN[1:]]), usual, 150, 20, 0),
         "rise to 90%": (shuffled(four, [0.9, *four[1:]]), usual, 60, 20, 0),
+        "late rise": (shuffled(TEN, [0.1, *TEN[1:]]), late(1_000_000), 100, 20, 0),
+        "revenue rise": (baskets_that_rise, usual, 150, 20, 0),
         "fall": (shuffled(TEN, [*TEN[:-1], 0.01]), usual, 60, 20, 0),
         "a fifth shown": (shuffled(TEN), Traffic(200_000, 500, 2000, 0.2, selectors=2), 100, 0, 0),
     }
@@ -140,14 +150,15 @@ def compare(options):
         runs |= {peer: peer_runs * PEER_SHARE[peer] for peer in PEERS}
         if name == "revenue":
             del runs["River Thompson"], runs["River BayesUCB"]  # they take clicks only
-            runs |= {"MABWiser greedy": 150, "MABWiser UCB1": 100}  # the closest rivals
+            runs |= {"MABWiser greedy": 150, "MABWiser UCB1": 600}  # the closest rivals
         for player, count in runs.items():
             if count and player in ["ucb", *(options.player or runs)]:
                 start, count = time.process_time(), max(round(count * options.scale), 2)
                 results = [one_run(player, make, traffic, run) for run in range(count)]
                 if player == "ucb":
                     ours = np.array(results)[:, 0]
-                seconds, paired = time.process_time() - start, name in ("upworthy", "revenue")
+                seconds = time.process_time() - start
+                paired = name in ("upworthy", "revenue", "revenue rise")
                 print(row(player, results, ours, paired, seconds), flush=True)
 
 
