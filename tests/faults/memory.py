@@ -23,7 +23,7 @@ NOTES = []
 
 def predicted(open_decisions, clicked):
     """The formula in docs/guarantees.md, for ids of 36 characters and users of 12."""
-    return 5e6 + open_decisions * (90 + 36 + 12 + 60 * clicked)
+    return 5e6 + open_decisions * (90 + 0.6 * (36 + 12) + 60 * clicked)
 
 
 def send(service, producer, count, shown, clicked):

@@ -26,14 +26,16 @@ class Pace:
     """Waits for enough records to be worth a fetch's fixed cost, or for `longest` seconds."""
 
     def __init__(self, longest: float) -> None:
-        self._longest, self._last = longest, 0.0
+        self._longest, self._last, self._wanted = longest, 0.0, 0.0
 
     def after(self, records: int) -> float:
         now = time.monotonic()
         interval, self._last = now - self._last, now
         # A lone record may be from a caller that waits for each answer before it asks again.
         wanted = interval * _WORTHWHILE / records if records > 1 else 0
-        return min(max(wanted, self._longest / 3), self._longest)
+        # One thin fetch may only mean that the broker paused, and its callers are late already.
+        wait, self._wanted = min(wanted, self._wanted), wanted
+        return min(max(wait, self._longest / 3), self._longest)
 
 
 class TimeOrder:
