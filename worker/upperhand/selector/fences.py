@@ -38,7 +38,7 @@ class Fences:
         were reset.
         """
         seeks = await self._compare(runs)
-        return await self._refilled(runs) | seeks
+        return seeks | await self._refilled(runs)
 
     def is_behind(self, partition: Partition, run: Run) -> bool:
         return partition in self._known and self._known[partition].offset < run.start
