@@ -16,7 +16,7 @@ from upperhand.policies import (
     choose,
     review,
 )
-from upperhand.users import user_keys
+from upperhand.runtime.user_keys import user_keys
 
 _COUNTED_AT_SELECTION = (Counter.SELECTIONS, Counter.SHOWN, Counter.PULLS, Counter.OBSERVED)
 

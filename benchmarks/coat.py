@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from upperhand.factorization import METHODS
-from upperhand.operations.fitting import fit_files
+from upperhand.history.fitting import fit_files
 
 
 def main():

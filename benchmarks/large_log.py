@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.worlds import names
 from upperhand.factorization import Model, Rows, Settings, train
 from upperhand.policies import MEMORY_WIDTH, Batch, Counter, Rules, Statistics, choose
-from upperhand.users import user_keys
+from upperhand.runtime.user_keys import user_keys
 
 RANK = 6
 ROWS_AT_ONCE = 1_000_000

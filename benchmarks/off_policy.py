@@ -66,7 +66,7 @@ def coverage(pulls, rate, runs=1000):
 
 
 def main():
-    from upperhand.evaluation.columns import numbered
+    from upperhand.evaluation.arrays import numbered
     from upperhand.evaluation.off_policy import estimate
     from upperhand.evaluation.targets import Pulls, arm_means, even_split
     from upperhand.files import read_rows

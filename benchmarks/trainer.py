@@ -25,11 +25,11 @@ import pyarrow.compute as pc
 
 from tests.support.service import Service, eventually
 from upperhand import local
-from upperhand.clock import milliseconds
+from upperhand.admin.models import history_of, retrain
 from upperhand.log import SCHEMA, outcomes_of, read_log, segments
-from upperhand.operations.models import history_of, retrain
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.user_keys import user_keys
 from upperhand.streaming.publisher import Parcel, Publisher, spread_of
-from upperhand.users import user_keys
 
 ARMS = [f"arm-{number}" for number in range(100)]
 SHOP = {"shop": {"arms": ARMS, "count_on": "selection", "window": "10s", "retrain_every": "9d"}}

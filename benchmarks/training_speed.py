@@ -43,8 +43,8 @@ def simulate(folder, count):
 
 def upperhand(path, epochs):
     from upperhand.factorization import Settings, fit
-    from upperhand.operations.fitting import read_history
-    from upperhand.users import user_keys
+    from upperhand.history.fitting import read_history
+    from upperhand.runtime.user_keys import user_keys
 
     rows = read_history(path, {}, ())
     yield

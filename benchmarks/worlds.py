@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from upperhand.factorization import Model, Rows, Settings
-from upperhand.users import user_keys
+from upperhand.runtime.user_keys import user_keys
 
 
 def names(count):

@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 from pydantic import BaseModel, SecretStr
 
-from upperhand import config, limits, messages
+from upperhand import config, messages
+from upperhand.runtime import limits
 
 ROOT = Path(__file__).parents[1]
 KINDS = ["Request", "Selection", "Impression", "Reward", "Outcome", "Rejected"]

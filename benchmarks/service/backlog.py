@@ -14,9 +14,9 @@ from benchmarks.service.figures import expect
 from benchmarks.service.rig import PARTITIONS, cores_used, cpu_seconds, settle
 from benchmarks.service.traffic import MAPPED_TOPIC, held_back, mapped_inputs
 from upperhand.factorization import Model
+from upperhand.runtime.user_keys import user_keys
 from upperhand.store.connection import Store
 from upperhand.store.models import Models, Serving
-from upperhand.users import user_keys
 
 WINDOW = 3
 # An echo must know its selection, so that backlog comes in rounds, and the window spans one.

@@ -10,8 +10,8 @@ import numpy as np
 from benchmarks.service.figures import expect
 from benchmarks.service.traffic import encode
 from tests.support.service import eventually
+from upperhand.admin.models import retrain
 from upperhand.messages import Selection
-from upperhand.operations.models import retrain
 from upperhand.store.connection import Store
 from upperhand.store.ledger import read_fences
 from upperhand.store.mirror import Mirror

@@ -7,8 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support import eventually
-from upperhand import health, local
+from upperhand import local
 from upperhand.cli.app import app
+from upperhand.runtime import health
 
 BANNER = {"banner": {"arms": ["a", "[red]b"], "count_on": "impression"}}
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from upperhand.config import Config, Experiment, Input, Kafka, load_config, make_config
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 
 BANNER = '[experiments.banner]\ncount_on = "impression"\n'
 

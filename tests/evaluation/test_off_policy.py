@@ -3,10 +3,10 @@ import pyarrow as pa
 import pytest
 
 from upperhand.config import Experiment
-from upperhand.errors import BadInput
 from upperhand.evaluation.evaluate import EvenSplit, FixedArm, Greedy, evaluate
 from upperhand.factorization import Model
 from upperhand.log import SCHEMA
+from upperhand.runtime.errors import BadInput
 
 RATES = np.array([0.05, 0.1, 0.3])
 SHARES = np.array([0.02, 0.18, 0.8])

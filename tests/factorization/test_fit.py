@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from benchmarks import worlds
 from upperhand.cli.app import app
-from upperhand.errors import BadInput
 from upperhand.evaluation.ranking import ndcg
+from upperhand.runtime.errors import BadInput
 
 
 def write(path, header, *columns):

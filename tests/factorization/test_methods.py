@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from benchmarks import worlds
-from upperhand.errors import BadInput
 from upperhand.factorization import METHODS, Diverged, Settings, fit, train
+from upperhand.runtime.errors import BadInput
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 

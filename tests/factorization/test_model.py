@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import worlds
 from upperhand.factorization import Model, Settings, UnreadableModel, train
-from upperhand.users import user_keys
+from upperhand.runtime.user_keys import user_keys
 
 STORED = (Path(__file__).parent / "model-v1.bin").read_bytes()
 """Clicks of users "0" to "19" on arms "0" to "3": 0.5 if both are odd or even, else 0.1."""

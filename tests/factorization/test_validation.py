@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from benchmarks import worlds
 from upperhand.factorization import Settings, train
 from upperhand.factorization.validation import splits
-from upperhand.users import NO_USER
+from upperhand.runtime.user_keys import NO_USER
 
 
 @settings(derandomize=True, deadline=None)

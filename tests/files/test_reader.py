@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from upperhand.errors import BadInput
 from upperhand.files import Rewards, parse_mapping, read_rows
+from upperhand.runtime.errors import BadInput
 
 CLEAN = "user,arm,reward\n042,a,0.5\n7,b c,1\n"
 ROWS = [{"arm": "a", "reward": 0.5, "user": "042"}, {"arm": "b c", "reward": 1, "user": "7"}]

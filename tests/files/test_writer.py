@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from upperhand.errors import BadInput
 from upperhand.files.writer import replacing
+from upperhand.runtime.errors import BadInput
 
 
 def test_a_link_stays_a_link_and_a_private_file_stays_private(tmp_path):

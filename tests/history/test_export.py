@@ -3,8 +3,8 @@ import csv
 import pytest
 from msgspec.structs import replace
 
-from upperhand.errors import BadInput
 from upperhand.messages import Outcome, to_time
+from upperhand.runtime.errors import BadInput
 
 TEXTS = [
     "042",

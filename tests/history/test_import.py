@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from upperhand.errors import BadInput
 from upperhand.files import reader
+from upperhand.history import row_ids
+from upperhand.history.importing import import_file
 from upperhand.messages import Outcome
-from upperhand.operations import row_ids
-from upperhand.operations.importing import import_file
+from upperhand.runtime.errors import BadInput
 
 
 def rows(first, last):

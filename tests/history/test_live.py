@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from tests.support import Service, eventually
 from upperhand.cli.app import app
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 
 BANNER = {"arms": ["a", "b"], "count_on": "impression"}
 EXPERIMENTS = {

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from upperhand.config import Experiment
-from upperhand.errors import BadInput
 from upperhand.evaluation.report import figures_of, lift_of
 from upperhand.log import table_of
 from upperhand.messages import Outcome, to_time
+from upperhand.runtime.errors import BadInput
 from upperhand.store import catalog, lifecycle
 from upperhand.store.connection import Store
 

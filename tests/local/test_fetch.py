@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import rattler
 
-from upperhand.errors import Unreachable, UpperhandError
 from upperhand.local import fetch
+from upperhand.runtime.errors import Unreachable, UpperhandError
 
 CONTENT = b"a jar"
 

@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from upperhand import local
-from upperhand.errors import UpperhandError
+from upperhand.runtime.errors import UpperhandError
 
 OWNER = """
 import signal

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from upperhand.log import SCHEMA, Omissions, outcomes_of, segments, table_of
 from upperhand.log.assembly import Assembly
-from upperhand.log.columns import decode_outcomes
+from upperhand.log.schema import decode_outcomes
 from upperhand.messages import Outcome, to_milliseconds, to_time
-from upperhand.users import user_keys
+from upperhand.runtime.user_keys import user_keys
 
 SAMPLES = Path(__file__).with_name("samples")
 TIME = datetime(2026, 3, 1, 12, 0, 0, 123000, UTC)

@@ -8,8 +8,8 @@ from tests.managed.operator import Operator
 from tests.managed.redis_deployments import DEPLOYMENTS
 from tests.support import Service, eventually
 from upperhand import local
-from upperhand.operations.doctor import examine
-from upperhand.startup import open_ledger
+from upperhand.doctor import examine
+from upperhand.recovery.startup import open_ledger
 from upperhand.store.connection import Store
 
 BANNER = {"banner": {"arms": ["a", "b"], "count_on": "impression"}}

@@ -2,7 +2,7 @@ import pytest
 
 from upperhand import local
 from upperhand.config import make_config
-from upperhand.errors import UpperhandError
+from upperhand.runtime.errors import UpperhandError
 from upperhand.streaming.publisher import Parcel, Publisher
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.topics import ensure_topics

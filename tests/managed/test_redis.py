@@ -2,7 +2,7 @@ import pytest
 
 from tests.managed.redis_deployments import DEPLOYMENTS, PASSWORD
 from upperhand.config import make_config
-from upperhand.errors import UpperhandError
+from upperhand.runtime.errors import UpperhandError
 from upperhand.store.connection import Store
 
 COUNT = "#!lua\nredis.call('INCR', KEYS[1]) return redis.call('INCR', KEYS[2])"

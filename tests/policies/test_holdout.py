@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from upperhand.policies import in_holdout
-from upperhand.users import user_keys
+from upperhand.runtime.user_keys import user_keys
 
 KEYS = user_keys([f"user-{n}" for n in range(100_000)])
 

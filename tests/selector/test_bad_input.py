@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.rig import rigged
-from upperhand import limits
+from upperhand.runtime import limits
 
 RATING = {"reward_type": "rating", "min": 1, "max": 5}
 

@@ -8,7 +8,8 @@ import jsonschema
 import pytest
 
 from tests.support import Service, eventually
-from upperhand import limits, local
+from upperhand import local
+from upperhand.runtime import limits
 
 EXPERIMENTS = {
     "banner": {"arms": ["a", "b"], "count_on": "impression"},

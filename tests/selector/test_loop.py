@@ -2,7 +2,7 @@ import itertools
 from datetime import datetime
 
 from tests.support import eventually
-from upperhand import limits
+from upperhand.runtime import limits
 
 BANNER = {"arms": ["a", "b", "c"], "count_on": "impression", "window": "3s"}
 

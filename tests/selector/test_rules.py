@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from upperhand import limits
-from upperhand.startup import apply_arm_changes
+from upperhand.recovery.startup import apply_arm_changes
+from upperhand.runtime import limits
 
 RATING = {"reward_type": "rating", "min": 1, "max": 5}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 from upperhand.store.mirror import Mirror
 from upperhand.store.records import FORMAT
 

@@ -6,11 +6,11 @@ import pytest
 import uvloop
 
 from tests.trainer.rig import until
-from upperhand.errors import Unreachable
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.tasks import run_together
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.topics import ensure_topics
-from upperhand.tasks import run_together
 
 BANNER = {"banner": {"arms": ["a"], "count_on": "selection"}}
 

@@ -8,7 +8,7 @@ from unittest import mock
 import msgspec
 
 from upperhand.config import make_config
-from upperhand.operations.status import read_status
+from upperhand.reports.status import read_status
 from upperhand.selector.agent import Agent
 from upperhand.selector.choosing import Chooser
 from upperhand.selector.closing import Closer

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from upperhand import local
 from upperhand.config import load_config
-from upperhand.operations.status import read_status
+from upperhand.reports.status import read_status
 from upperhand.store.connection import Store
 from upperhand.streaming.topics import ensure_topics
 

@@ -9,9 +9,9 @@ from upperhand import factorization
 from upperhand.config import Experiment
 from upperhand.log import segments, table_of
 from upperhand.messages import Outcome, to_time
+from upperhand.runtime.user_keys import user_keys
 from upperhand.trainer import job
 from upperhand.trainer.child import Child
-from upperhand.users import user_keys
 
 FILMS = Experiment(count_on="impression", reward_type="rating", min=1, max=5).model_dump()
 

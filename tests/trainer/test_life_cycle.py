@@ -5,11 +5,11 @@ import asyncio
 import psutil
 
 from tests.trainer.rig import RATINGS, ratings, until
+from upperhand.admin.models import history_of, retrain
+from upperhand.control.topic import write_control
 from upperhand.factorization import Model
 from upperhand.log import exclude_period
-from upperhand.operations.models import history_of, retrain
-from upperhand.streaming.control import write_control
-from upperhand.users import user_keys
+from upperhand.runtime.user_keys import user_keys
 
 # Python loads this at start-up. It spoils the numbers of a training process while a flag is there.
 SPOILER = """

@@ -7,17 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from upperhand.clock import milliseconds
-from upperhand.errors import BadInput
+from upperhand.admin.forget import forget
+from upperhand.admin.models import history_of, lift_rollback, open_shelf, restore, roll_back
 from upperhand.factorization import Model
 from upperhand.log import Omissions
-from upperhand.operations.forget import forget
-from upperhand.operations.models import history_of, lift_rollback, open_shelf, restore, roll_back
-from upperhand.store.connection import Store
-from upperhand.store.models import CHUNK_BYTES, Models
-from upperhand.streaming.reader import Reader
-from upperhand.trainer import archive
-from upperhand.trainer.history import (
+from upperhand.models import blobs as archive
+from upperhand.models.history import (
     Findings,
     Run,
     Version,
@@ -25,7 +20,12 @@ from upperhand.trainer.history import (
     blobs_of,
     histories_of,
 )
-from upperhand.users import user_keys
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import BadInput
+from upperhand.runtime.user_keys import user_keys
+from upperhand.store.connection import Store
+from upperhand.store.models import CHUNK_BYTES, Models
+from upperhand.streaming.reader import Reader
 
 [ANN] = user_keys(["ann"])
 DAY = 24 * 3600 * 1000

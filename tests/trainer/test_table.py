@@ -8,10 +8,10 @@ from aiokafka.structs import TopicPartition
 
 from tests.trainer.rig import RATINGS, ratings, until
 from upperhand import local
+from upperhand.admin.models import retrain
 from upperhand.log import read_log
 from upperhand.log.assembly import Assembly
 from upperhand.log.omissions import Omissions
-from upperhand.operations.models import retrain
 from upperhand.streaming.publisher import spread_of
 from upperhand.streaming.topics import add_partitions, admin_client, ensure_topics
 

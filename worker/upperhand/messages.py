@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from upperhand import limits
-from upperhand.errors import BadInput
+from upperhand.runtime import limits
+from upperhand.runtime.errors import BadInput
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)] | int
 User = Annotated[str, Meta(max_length=limits.NAME_LENGTH)] | int

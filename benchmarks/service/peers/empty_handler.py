@@ -9,7 +9,7 @@ import uvloop
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 
-from upperhand.web import serving
+from upperhand.web.server import serving
 
 
 async def handle(call):

@@ -22,7 +22,7 @@ from upperhand.cli.run import run
 from upperhand.cli.shared import printable
 from upperhand.cli.simulate import simulate
 from upperhand.cli.status import status
-from upperhand.errors import UpperhandError
+from upperhand.runtime.errors import UpperhandError
 
 app = typer.Typer(
     help="Chooses which item to show, and learns from what happens.",

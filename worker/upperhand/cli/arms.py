@@ -35,8 +35,8 @@ def _change(
 ) -> None:
     import asyncio
 
+    from upperhand.admin.arms import change_arm
     from upperhand.config import load_config
-    from upperhand.operations.arms import change_arm
 
     in_play = asyncio.run(change_arm(load_config(path), experiment, arm, change))
     done = {"add": "Added", "pause": "Paused", "resume": "Resumed"}[change]

@@ -11,7 +11,7 @@ def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     from dataclasses import asdict
 
     from upperhand.config import load_config
-    from upperhand.operations.doctor import Finding, examine
+    from upperhand.doctor import Finding, examine
 
     settings = load_config(config)
     findings: list[Finding] = []

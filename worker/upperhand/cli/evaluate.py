@@ -8,7 +8,7 @@ import typer
 
 from upperhand.cli.period import SinceOption, UntilOption, parse_period
 from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json, printable
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 
 if TYPE_CHECKING:
     from upperhand.evaluation.evaluate import Evaluation
@@ -42,7 +42,7 @@ def evaluate(
 
     from upperhand.config import load_config
     from upperhand.files import parse_mapping
-    from upperhand.operations.evaluate import Question, evaluate_experiment, evaluate_file
+    from upperhand.reports.evaluate import Question, evaluate_experiment, evaluate_file
 
     question = Question(target, max_weight, *parse_period(since, until))
     if pairs or experiment or _is_file(source, config):

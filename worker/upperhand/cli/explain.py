@@ -18,7 +18,7 @@ from upperhand.cli.shared import (
 
 if TYPE_CHECKING:
     from upperhand.messages import Outcome, Selection
-    from upperhand.operations.explain import Story
+    from upperhand.reports.explain import Story
 
 STATES = {
     "open": "is open",
@@ -43,7 +43,7 @@ def explain(
     import msgspec
 
     from upperhand.config import load_config
-    from upperhand.operations import explain as operation
+    from upperhand.reports import explain as operation
 
     period = parse_period(since, until)
     story = asyncio.run(operation.explain(load_config(config), experiment, id_, period))

@@ -30,7 +30,7 @@ def export(
     import asyncio
 
     from upperhand.config import load_config
-    from upperhand.operations.export import export_log
+    from upperhand.history.export import export_log
 
     period = parse_period(since, until)
     count = asyncio.run(export_log(load_config(config), experiment, file, *period))

@@ -22,7 +22,7 @@ def fit(
 ) -> None:
     """Train a model on a file of ratings or clicks and score it, with no servers."""
     from upperhand.files import parse_mapping
-    from upperhand.operations.fitting import fit_files
+    from upperhand.history.fitting import fit_files
 
     report = fit_files(file, test, parse_mapping(mapping), method, seed)
     if as_json:

@@ -15,8 +15,8 @@ def forget(
     """Remove users from training and from every stored model, for good."""
     import asyncio
 
+    from upperhand.admin.forget import forget
     from upperhand.config import load_config
-    from upperhand.operations.forget import forget
 
     models = asyncio.run(forget(load_config(config), users))
     count = len(set(users))

@@ -17,7 +17,7 @@ from upperhand.cli.shared import (
 )
 
 if TYPE_CHECKING:
-    from upperhand.operations.importing import Imported
+    from upperhand.history.importing import Imported
 
 
 def import_(
@@ -37,7 +37,7 @@ def import_(
 
     from upperhand.config import load_config
     from upperhand.files import parse_mapping
-    from upperhand.operations.importing import import_file
+    from upperhand.history.importing import import_file
 
     columns = *Progress.get_default_columns(), TextColumn("{task.completed:,} rows")
     with steps(*columns) as step:

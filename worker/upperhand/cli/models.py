@@ -13,10 +13,10 @@ from upperhand.cli.shared import (
     print_json,
     printable,
 )
-from upperhand.errors import BadInput, UpperhandError
+from upperhand.runtime.errors import BadInput, UpperhandError
 
 if TYPE_CHECKING:
-    from upperhand.trainer.history import History
+    from upperhand.models.history import History
 
 models = typer.Typer(
     help="Manage the factorization.",
@@ -33,8 +33,8 @@ def list_models(
     """Show the versions kept, the one that serves, and the last training run."""
     import asyncio
 
+    from upperhand.admin.models import history_of
     from upperhand.config import load_config
-    from upperhand.operations.models import history_of
 
     _show(experiment, asyncio.run(history_of(load_config(config), experiment)), as_json)
 
@@ -49,8 +49,8 @@ def retrain(
     """Ask the trainer to train now."""
     import asyncio
 
+    from upperhand.admin.models import retrain
     from upperhand.config import load_config
-    from upperhand.operations.models import retrain
 
     history = asyncio.run(retrain(load_config(config), experiment, wait))
     _show(experiment, history, as_json)
@@ -72,8 +72,8 @@ def rollback(
     """Serve an earlier version, until the rollback is lifted."""
     import asyncio
 
+    from upperhand.admin.models import lift_rollback, roll_back
     from upperhand.config import load_config
-    from upperhand.operations.models import lift_rollback, roll_back
 
     if lift and to is not None:
         raise BadInput("give --to or --lift, not both")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 
 SinceOption = Annotated[
     str | None,
@@ -23,9 +23,9 @@ def parse_period(since: str | None, until: str | None) -> tuple[int | None, int 
 
 def parse_time(text: str) -> int:
     """Milliseconds since 1970."""
-    from upperhand.clock import milliseconds
     from upperhand.config import parse_duration
     from upperhand.messages import to_milliseconds
+    from upperhand.runtime.clock import milliseconds
 
     try:
         if text.endswith(("s", "m", "h", "d")):

@@ -7,7 +7,7 @@ import typer
 from upperhand.cli.period import parse_time
 from upperhand.cli.progress import steps
 from upperhand.cli.shared import ConfigOption, JsonOption, out, print_json
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 
 
 def rebuild(
@@ -35,7 +35,7 @@ def rebuild(
 
     from upperhand.config import load_config
     from upperhand.messages import to_time
-    from upperhand.operations import rebuild as rebuilding
+    from upperhand.recovery import rebuild as rebuilding
 
     columns = SpinnerColumn(), "{task.description}", "{task.completed:,} read", TimeElapsedColumn()
     with steps(*columns, announce=True) as step:
@@ -55,7 +55,7 @@ def rebuild(
 
 
 def _period(text: str) -> tuple[int, int]:
-    from upperhand.clock import milliseconds
+    from upperhand.runtime.clock import milliseconds
 
     first, dots, last = text.partition("..")
     if not (first and dots and last):

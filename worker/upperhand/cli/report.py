@@ -17,7 +17,7 @@ from upperhand.cli.shared import (
 )
 
 if TYPE_CHECKING:
-    from upperhand.operations.report import Report
+    from upperhand.reports.report import Report
 
 ARMS_SHOWN = 20
 SPARK_WIDTH = 20
@@ -38,12 +38,12 @@ def report(
     import asyncio
 
     from upperhand.config import load_config
-    from upperhand.operations.report import make_report
+    from upperhand.reports.report import make_report
 
     made = asyncio.run(make_report(load_config(config), experiment, *parse_period(since, until)))
     if html:
         from upperhand.files.writer import replacing
-        from upperhand.operations.report_page import render_page
+        from upperhand.reports.report_page import render_page
 
         with replacing(html) as draft:
             draft.write_text(render_page(made), encoding="utf-8")

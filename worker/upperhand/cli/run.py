@@ -14,6 +14,6 @@ def run(
 ) -> None:
     """Run the service in the foreground."""
     from upperhand.config import load_config
-    from upperhand.operations.running import run_service
+    from upperhand.service.process import run_service
 
     run_service(load_config(config), config, role, attached)

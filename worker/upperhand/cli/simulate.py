@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from upperhand.cli.shared import ConfigOption, JsonOption, err, out, print_json
-from upperhand.errors import BadInput
-from upperhand.limits import ARMS_IN_EXPERIMENT
+from upperhand.runtime.errors import BadInput
+from upperhand.runtime.limits import ARMS_IN_EXPERIMENT
 
 if TYPE_CHECKING:
     from upperhand.evaluation.simulation import Runs

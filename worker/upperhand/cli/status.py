@@ -16,7 +16,7 @@ def status(
     import asyncio
 
     from upperhand.config import load_config
-    from upperhand.operations.status import read_status
+    from upperhand.reports.status import read_status
     from upperhand.store.connection import Store
 
     settings = load_config(config)

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from upperhand import limits
 from upperhand.config.values import Bound, Duration, FieldPath, Name, Section, TopicName
 from upperhand.messages import KINDS
 from upperhand.policies import POLICIES
+from upperhand.runtime import limits
 
 
 class Arm(Section):

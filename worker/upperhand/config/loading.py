@@ -9,10 +9,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
-from upperhand import limits
 from upperhand.config.servers import Http, Kafka, Log, Redis
 from upperhand.config.settings import Config
-from upperhand.errors import BadInput
+from upperhand.runtime import limits
+from upperhand.runtime.errors import BadInput
 
 
 def load_config(path: Path | None = None) -> Config:

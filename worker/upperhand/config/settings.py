@@ -12,11 +12,11 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from upperhand import limits
 from upperhand.config.experiments import Experiment, Input
 from upperhand.config.servers import Http, Kafka, Log, Redis
 from upperhand.config.values import Duration, Name, TopicName
-from upperhand.errors import BadInput
+from upperhand.runtime import limits
+from upperhand.runtime.errors import BadInput
 
 
 class Topics(NamedTuple):

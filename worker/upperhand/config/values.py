@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_settings import NoDecode
 
-from upperhand import limits
+from upperhand.runtime import limits
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 

@@ -14,8 +14,8 @@ from upperhand.demo import view
 from upperhand.demo.site import FILMS, Visitors
 from upperhand.demo.stack import Stack, running_stack
 from upperhand.demo.traffic import Traffic
-from upperhand.errors import UpperhandError
-from upperhand.operations.status import read_status
+from upperhand.reports.status import read_status
+from upperhand.runtime.errors import UpperhandError
 from upperhand.store.connection import Store
 from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from upperhand.users import NO_USER
+from upperhand.runtime.user_keys import NO_USER
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

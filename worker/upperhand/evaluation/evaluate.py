@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.config import Experiment
-from upperhand.errors import BadInput
+from upperhand.evaluation.arrays import array, numbered, unit_rewards
 from upperhand.evaluation.clusters import Codes, Flags
-from upperhand.evaluation.columns import array, numbered, unit_rewards
 from upperhand.evaluation.off_policy import Estimates, estimate
 from upperhand.evaluation.targets import Pulls, chosen_arms, even_split
 from upperhand.factorization import Model
+from upperhand.runtime.errors import BadInput
 
 COLUMNS = ("time", "arm", "reward", "propensity", "user_key", "eligible", "arms", "exclude")
 CELLS_AT_ONCE = 4_000_000

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from upperhand.errors import BadInput
 from upperhand.evaluation.clusters import Codes, Floats, clustered_variance
+from upperhand.runtime.errors import BadInput
 
 Z_95 = 1.959964
 MIN_EFFECTIVE_SAMPLE = 30

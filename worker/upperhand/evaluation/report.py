@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.config import Experiment
+from upperhand.evaluation.arrays import array, numbered, unit_rewards
 from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
-from upperhand.evaluation.columns import array, numbered, unit_rewards
 from upperhand.evaluation.lift import Lift, measure_lift
 from upperhand.messages import to_time
-from upperhand.users import NO_USER
+from upperhand.runtime.user_keys import NO_USER
 
 LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout")
 REPORT_COLUMNS = (*LIFT_COLUMNS, "model", "affinity", "imported", "unprompted")

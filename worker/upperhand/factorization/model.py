@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 
 FORMAT_VERSION = 1
 LEAST_AFFINITY = 0.02

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from upperhand.errors import UpperhandError
+from upperhand.runtime.errors import UpperhandError
 
 
 @dataclass(frozen=True)

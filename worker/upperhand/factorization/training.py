@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from upperhand.errors import BadInput
 from upperhand.factorization import calibration, validation
 from upperhand.factorization.anchored import Anchored, Unanchored
 from upperhand.factorization.assembly import assemble
@@ -17,7 +16,8 @@ from upperhand.factorization.published import Damf, Ips, Naive
 from upperhand.factorization.rows import Rows
 from upperhand.factorization.settings import Diverged, Settings, require_finite
 from upperhand.factorization.terms import PARTS, HeldOut, Method, Sample
-from upperhand.users import NO_USER
+from upperhand.runtime.errors import BadInput
+from upperhand.runtime.user_keys import NO_USER
 
 METHODS: dict[str, Callable[[Settings], Method]] = {
     "anchored": Anchored,

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import duckdb
 
-from upperhand.errors import BadInput
 from upperhand.files import separated
-from upperhand.files.columns import Wanted, is_export
+from upperhand.files.headers import Wanted, is_export
 from upperhand.files.relation import NAMES, Relation, literal
 from upperhand.files.unpacking import start_of
+from upperhand.runtime.errors import BadInput
 
 
 def relation(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted) -> Relation:

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from upperhand.errors import BadInput
 from upperhand.files import formats, unpacking, values
-from upperhand.files.columns import EXPORT_COLUMNS, Wanted
+from upperhand.files.headers import EXPORT_COLUMNS, Wanted
 from upperhand.files.relation import Relation
 from upperhand.files.values import Rewards
+from upperhand.runtime.errors import BadInput
 
 BATCH_ROWS = 131_072
 BAD_ROWS_SHOWN = 5

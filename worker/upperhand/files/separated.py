@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from upperhand.errors import BadInput
-from upperhand.files.columns import Wanted, is_export
+from upperhand.files.headers import Wanted, is_export
 from upperhand.files.relation import Relation, literal
+from upperhand.runtime.errors import BadInput
 
 SEPARATORS = ",;\t|"
 SPACES = " \t\xa0"

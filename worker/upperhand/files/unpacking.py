@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from upperhand.errors import BadInput
+from upperhand.runtime.errors import BadInput
 
 MAX_UNPACKED_BYTES = 64 * 2**30
 FAILURES = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
-from upperhand import limits
 from upperhand.files.relation import NAMES, Relation, literal
+from upperhand.runtime import limits
 
 # How databases, spreadsheets and languages write a missing value. As a user it would be one very
 # busy person.

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from upperhand.errors import BadInput
-from upperhand.files.columns import EXPORT_COLUMNS
+from upperhand.files.headers import EXPORT_COLUMNS
+from upperhand.runtime.errors import BadInput
 
 ENDINGS = (".parquet", ".csv", ".csv.gz", ".csv.zst")
 BATCH_ROWS = 262_144

@@ -17,7 +17,7 @@ from rattler.install import InstallerReporter
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
-from upperhand.errors import Unreachable, UpperhandError
+from upperhand.runtime.errors import Unreachable, UpperhandError
 
 CONDA_PINS = Path(__file__).with_name("conda.lock")
 JAR_PINS = Path(__file__).with_name("jars.lock")

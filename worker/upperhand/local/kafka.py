@@ -4,9 +4,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from upperhand.errors import UpperhandError
 from upperhand.local.fetch import kafka_classpath, program
 from upperhand.local.server import HOST, Server, free_port
+from upperhand.runtime.errors import UpperhandError
 
 # On a few cores, the optimising compiler and a concurrent collector cost more than they return.
 JVM_OPTIONS = ("-Xms128m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from upperhand.errors import UpperhandError
+from upperhand.runtime.errors import UpperhandError
 
 HOST = "127.0.0.1"
 START_SECONDS = 180

@@ -1,8 +1,8 @@
 """The log: outcomes as compressed column segments, and the ways to read it back."""
 
-from upperhand.log.columns import SCHEMA, outcomes_of, table_of
 from upperhand.log.omissions import Omissions, exclude_period, read_omissions
 from upperhand.log.reading import read_log, read_logs
+from upperhand.log.schema import SCHEMA, outcomes_of, table_of
 
 __all__ = [
     "SCHEMA",

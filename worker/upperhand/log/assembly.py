@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from upperhand.log import segments
-from upperhand.log.columns import SCHEMA
 from upperhand.log.omissions import Omissions
-from upperhand.users import NO_USER
+from upperhand.log.schema import SCHEMA
+from upperhand.runtime.user_keys import NO_USER
 
 
 class Assembly:

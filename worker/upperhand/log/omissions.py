@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.clock import milliseconds
 from upperhand.config import Config
-from upperhand.streaming.control import Control, read_control, write_control
+from upperhand.control.topic import Control, read_control, write_control
+from upperhand.runtime.clock import milliseconds
 
 
 @dataclass(frozen=True)

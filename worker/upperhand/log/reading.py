@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 
 import pyarrow as pa
 
-from upperhand.clock import milliseconds
 from upperhand.config import Config
 from upperhand.log.assembly import Assembly
-from upperhand.log.columns import decode_outcomes
 from upperhand.log.omissions import read_omissions
+from upperhand.log.schema import decode_outcomes
 from upperhand.log.segments import POSITION_KEY, Position, position_of, segment_of
+from upperhand.runtime.clock import milliseconds
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition
 

@@ -14,8 +14,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from upperhand.errors import BadInput
-from upperhand.log.columns import SCHEMA
+from upperhand.log.schema import SCHEMA
+from upperhand.runtime.errors import BadInput
 
 FORMAT_VERSION = 1
 SEGMENT_BYTES = 500 * 1024

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from upperhand.policies.inputs import Flags
-from upperhand.users import NO_USER
+from upperhand.runtime.user_keys import NO_USER
 
 
 def in_holdout(keys: NDArray[np.uint64], salt: str, share: float) -> Flags:

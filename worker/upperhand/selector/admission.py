@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
 
-from upperhand import limits
+from upperhand.inputs.checks import known, reward_value
+from upperhand.inputs.decoding import Inbox
 from upperhand.messages import Impression, Message, Request, Reward
-from upperhand.selector.checks import known, reward_value
-from upperhand.selector.decoding import Inbox
+from upperhand.runtime import limits
 from upperhand.selector.live import Live
 from upperhand.store.catalog import register_arms
 from upperhand.store.mirror import Mirror

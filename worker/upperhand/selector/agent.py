@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Mapping
 
 from upperhand import metrics
-from upperhand.clock import milliseconds
 from upperhand.config import Config
-from upperhand.errors import Unreachable
-from upperhand.health import health
+from upperhand.inputs.decoding import Decoder
 from upperhand.messages import Outcome
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
 from upperhand.selector.admission import admit
 from upperhand.selector.choosing import Chooser
-from upperhand.selector.decoding import Decoder
 from upperhand.selector.feedback import count_messages, feedback_of, take_unprompted, times_of
 from upperhand.selector.fences import name_of
 from upperhand.selector.output import draft_of, parcels_of

@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 
 from upperhand.config import Config
-from upperhand.errors import Unreachable
+from upperhand.control.topic import Control, write_control
+from upperhand.runtime.errors import Unreachable
 from upperhand.selector.closing import Closer
 from upperhand.selector.session import Session
 from upperhand.store import lifecycle
 from upperhand.store.records import Tally
-from upperhand.streaming.control import Control, write_control
 
 _KEY = ("checkpoint",)
 _SHORTEST, _LONGEST = 5.0, 60.0

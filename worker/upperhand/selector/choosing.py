@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.columns import distinct, picked
 from upperhand.messages import Request
 from upperhand.policies import POLICIES, Batch, Eligibility, choose, in_holdout
+from upperhand.runtime.sequences import distinct, picked
+from upperhand.runtime.user_keys import user_keys
 from upperhand.selector.admission import Experiments
 from upperhand.selector.live import Live, ServedModel
 from upperhand.store.batch import Openings
 from upperhand.store.records import PULLED, SELECTED, Decision
-from upperhand.users import user_keys
 
 _experiment, _id, _user = attrgetter("experiment"), attrgetter("id"), attrgetter("user")
 _lists = attrgetter("arms", "exclude")

@@ -1,9 +1,9 @@
 """Closes the decisions that are due, and publishes what a dead selector left in the outbox."""
 
-from upperhand.clock import milliseconds
 from upperhand.config import Config
-from upperhand.errors import Unreachable
-from upperhand.health import health
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
 from upperhand.selector.fences import name_of
 from upperhand.selector.output import parcels_of_entry
 from upperhand.selector.session import Session

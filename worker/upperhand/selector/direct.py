@@ -4,11 +4,11 @@ import asyncio
 from collections import Counter
 from dataclasses import dataclass, field
 
-from upperhand.clock import milliseconds
-from upperhand.columns import picked
 from upperhand.config import Config
-from upperhand.health import health
 from upperhand.messages import Request
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.health import health
+from upperhand.runtime.sequences import picked
 from upperhand.selector.admission import admit_requests
 from upperhand.selector.agent import BATCH_EVENTS, count_fallbacks
 from upperhand.selector.choosing import Chooser

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from upperhand.columns import distinct, picked
+from upperhand.inputs.decoding import Inbox, Pile
 from upperhand.messages import Impression, Outcome, Reward, to_time
+from upperhand.runtime.sequences import distinct, picked
 from upperhand.selector.admission import Experiments
-from upperhand.selector.decoding import Inbox, Pile
 from upperhand.store.batch import Feedback
 from upperhand.store.records import REWARD
 from upperhand.streaming.runs import Partition, Record

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from zlib import crc32
 
 from upperhand.config import Config
-from upperhand.errors import Unreachable
-from upperhand.health import health
 from upperhand.messages import Impression, Reward
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
 from upperhand.selector.rendering import encode
 from upperhand.streaming.publisher import Parcel, Publisher
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import get_args
 
 from upperhand import metrics
-from upperhand.clock import milliseconds
 from upperhand.config import Config
-from upperhand.health import health
+from upperhand.inputs.checks import Cause
 from upperhand.metrics import ARM_SERIES, OTHER_ARMS, Sample
 from upperhand.policies import Counter, Statistics, summarise
-from upperhand.selector.checks import Cause
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.health import health
 from upperhand.selector.closing import Closer
 from upperhand.selector.live import Live
 from upperhand.selector.rendering import REASONS

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand import limits, metrics
+from upperhand import metrics
 from upperhand.config import Experiment
-from upperhand.selector.checks import Unusable
+from upperhand.inputs.checks import Unusable
+from upperhand.runtime import limits
 from upperhand.store.roster import Roster, rules_of
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from operator import attrgetter
 
 import msgspec
 
-from upperhand.columns import picked
 from upperhand.config import Topics
+from upperhand.inputs.decoding import Inbox
 from upperhand.messages import Outcome
-from upperhand.selector.decoding import Inbox
+from upperhand.runtime.sequences import picked
 from upperhand.selector.rendering import Rosters, answers_of, encode, outcomes_of
 from upperhand.store.batch import Openings
 from upperhand.store.outbox import Entry

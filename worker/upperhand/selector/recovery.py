@@ -8,13 +8,13 @@ from importlib import import_module
 
 from upperhand import metrics
 from upperhand.config import Config
-from upperhand.errors import Unreachable
-from upperhand.health import health
 from upperhand.messages import to_milliseconds
+from upperhand.recovery.startup import Wiped, check_in_use, open_ledger, restore_arms
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
 from upperhand.selector.fences import name_of
 from upperhand.selector.restoring import decode_selections, reopen, restore_imports
 from upperhand.selector.session import Session
-from upperhand.startup import Wiped, check_in_use, open_ledger, restore_arms
 from upperhand.store import lifecycle
 from upperhand.store.connection import Store
 from upperhand.store.ledger import closed_before, read_open

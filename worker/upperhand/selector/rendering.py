@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from upperhand.columns import picked
 from upperhand.messages import Outcome, Selection, to_time
+from upperhand.runtime.sequences import picked
 from upperhand.store.batch import Openings
 from upperhand.store.outbox import Amendments, Pulls
 from upperhand.store.records import Closed, Decision

@@ -8,8 +8,10 @@ import msgspec
 import numpy as np
 
 from upperhand.config import Config
+from upperhand.control.topic import Control
+from upperhand.inputs.checks import DECODING_ERRORS
 from upperhand.messages import Selection, to_milliseconds
-from upperhand.selector.checks import DECODING_ERRORS
+from upperhand.runtime.user_keys import user_keys
 from upperhand.selector.live import Live
 from upperhand.selector.session import Session
 from upperhand.store import imports
@@ -17,9 +19,7 @@ from upperhand.store.batch import Commit, Openings
 from upperhand.store.catalog import register_arms
 from upperhand.store.mirror import Mirror
 from upperhand.store.records import PULLED, RESTORED, SELECTED, Decision
-from upperhand.streaming.control import Control
 from upperhand.streaming.runs import Record
-from upperhand.users import user_keys
 
 if TYPE_CHECKING:
     from upperhand.log.omissions import Omissions
@@ -116,7 +116,7 @@ async def restore_imports(config: Config, mirror: Mirror, control: Control) -> N
 
 
 def _imported_totals(config: Config, name: str) -> dict[str, tuple[float, float, float]]:
-    from upperhand.evaluation.columns import imported_totals
+    from upperhand.evaluation.arrays import imported_totals
     from upperhand.log import read_log
 
     log = asyncio.run(read_log(config, name, ("arm", "reward", "imported", "unprompted")))

@@ -5,9 +5,9 @@ import logging
 
 import numpy as np
 
-from upperhand.clock import milliseconds
-from upperhand.errors import BadInput
 from upperhand.policies import Totals, review
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import BadInput
 from upperhand.selector.choosing import Chooser
 from upperhand.selector.live import Live, ServedModel
 from upperhand.selector.session import Session

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from upperhand.columns import distinct, picked
+from upperhand.runtime.sequences import distinct, picked
 from upperhand.store.records import ARMS, DUE_STEP, Chunk, Decision, Listing, decision_keys
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -6,9 +6,9 @@ from enum import Flag, auto
 
 import msgspec
 
-from upperhand import limits
 from upperhand.config import Experiment
-from upperhand.errors import BadInput
+from upperhand.runtime import limits
+from upperhand.runtime.errors import BadInput
 from upperhand.store.connection import Store, lua
 from upperhand.store.records import ARMS, FORMAT, Scale
 

@@ -15,8 +15,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import MovedError, ReadOnlyError, RedisClusterException, RedisError
 
 from upperhand import config as settings
-from upperhand.errors import BadInput, Unreachable
-from upperhand.health import health
+from upperhand.runtime.errors import BadInput, Unreachable
+from upperhand.runtime.health import health
 
 TIMEOUT = 5.0
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from upperhand import limits
-from upperhand.clock import milliseconds
-from upperhand.columns import picked
+from upperhand.runtime import limits
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.sequences import picked
 from upperhand.store.batch import Commit, Fence, pack
 from upperhand.store.connection import lua
 from upperhand.store.mirror import Mirror, for_lua

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from upperhand.clock import milliseconds
+from upperhand.runtime.clock import milliseconds
 from upperhand.store.catalog import ledger_id
 from upperhand.store.connection import Store, lua
 from upperhand.store.mirror import KEYS, LedgerChanged, Mirror

@@ -8,8 +8,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from upperhand.errors import UpperhandError
 from upperhand.policies import Counter
+from upperhand.runtime.errors import UpperhandError
 from upperhand.store.catalog import ArmState, ledger_id
 from upperhand.store.connection import Store, lua
 from upperhand.store.records import ARMS, Scale

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from upperhand.columns import picked
+from upperhand.runtime.sequences import picked
 from upperhand.store.connection import Store
 from upperhand.store.records import Closed, Decision
 

@@ -9,7 +9,7 @@ from cramjam import zstd
 from msgspec import Struct, msgpack
 from xxhash import xxh3_128_digest
 
-from upperhand.columns import picked
+from upperhand.runtime.sequences import picked
 
 FORMAT = 1
 DUE_STEP = 250

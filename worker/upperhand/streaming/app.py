@@ -11,7 +11,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import StreamT, TransportT
 
 from upperhand.config import Config
-from upperhand.memory import keep_level
+from upperhand.runtime.memory import keep_level
 from upperhand.streaming.connection import REQUEST_TIMEOUT, reaching
 from upperhand.streaming.consumer import Delivery, WholeFetchConsumer
 from upperhand.streaming.fetch import Fetch

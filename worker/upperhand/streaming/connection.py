@@ -17,8 +17,8 @@ from aiokafka.errors import (
 from aiokafka.protocol.metadata import MetadataRequest
 
 from upperhand.config import Kafka, parse_address
-from upperhand.errors import BadInput, Unreachable
-from upperhand.streaming.mending import mend_writes
+from upperhand.runtime.errors import BadInput, Unreachable
+from upperhand.streaming.aiokafka_patches import mend_writes
 
 REQUEST_TIMEOUT = 15.0
 PROBE_TIMEOUT = 5.0

@@ -15,7 +15,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import IllegalStateError
 from faust.types import TP, ConsumerMessage, Message
 
-from upperhand.health import health
+from upperhand.runtime.health import health
 from upperhand.streaming.connection import FAILURES, describe
 from upperhand.streaming.fetch import Fetch, Pace, TimeOrder
 from upperhand.streaming.member import PATIENCE, Member

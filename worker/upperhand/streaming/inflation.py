@@ -7,7 +7,7 @@ import cramjam
 import numpy as np
 from aiokafka.record._crecords import default_records
 
-from upperhand import limits
+from upperhand.runtime import limits
 
 Unreadable = cramjam.DecompressionError
 

@@ -15,11 +15,11 @@ from faust.transport.consumer import Consumer
 from faust.types import TP
 from mode import Service
 
-from upperhand.clock import milliseconds
-from upperhand.errors import Unreachable
-from upperhand.health import health
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
+from upperhand.streaming.aiokafka_patches import close_consumer, has_died
 from upperhand.streaming.connection import FAILURES, client_settings, describe
-from upperhand.streaming.mending import close_consumer, has_died
 from upperhand.streaming.runs import Partition
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from typing import Any, Literal, Self
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
 
-from upperhand.clock import milliseconds
 from upperhand.config import Config
-from upperhand.errors import Unreachable
-from upperhand.health import health
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
 from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
 from upperhand.streaming.runs import Headers
 

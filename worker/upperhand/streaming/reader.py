@@ -7,8 +7,8 @@ from typing import Self
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from upperhand.config import Config
+from upperhand.streaming.aiokafka_patches import close_consumer
 from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
-from upperhand.streaming.mending import close_consumer
 from upperhand.streaming.runs import Partition, Record, take_runs
 
 Offsets = dict[Partition, int]

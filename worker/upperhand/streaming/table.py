@@ -17,8 +17,8 @@ import rocksdict
 from faust.stores import rocksdb
 from faust.types import TP
 
-from upperhand.clock import milliseconds
-from upperhand.errors import BadInput
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import BadInput
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.publisher import Parcel, Publisher
 from upperhand.streaming.reader import Reader

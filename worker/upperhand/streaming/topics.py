@@ -8,7 +8,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from upperhand.config import Config
-from upperhand.errors import BadInput, Unreachable
+from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
 
 BROKERS_DEFAULT = -1

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from upperhand.trainer.history import Findings
+from upperhand.models.history import Findings
 from upperhand.trainer.job import LENGTH, Job
 
 LONGEST_RUN = 6 * 3600

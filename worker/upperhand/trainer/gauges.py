@@ -7,7 +7,7 @@ from prometheus_client import Gauge
 
 from upperhand import metrics
 from upperhand.config import Config
-from upperhand.trainer.history import History, Result
+from upperhand.models.history import History, Result
 
 Series = tuple[Gauge, tuple[str, ...]]
 

@@ -14,13 +14,13 @@ from faust.types import TP
 
 from upperhand import metrics
 from upperhand.config import Config
-from upperhand.errors import Unreachable
 from upperhand.log import segments
 from upperhand.log.assembly import Assembly
-from upperhand.log.columns import decode_outcomes, outcomes_of
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, resume_offset
+from upperhand.log.schema import decode_outcomes, outcomes_of
 from upperhand.log.segments import POSITION_KEY, Position, Segment
+from upperhand.runtime.errors import Unreachable
 from upperhand.streaming.fetch import Fetch
 from upperhand.streaming.publisher import Parcel, Publisher, spread_of
 from upperhand.streaming.reader import Reader

@@ -21,14 +21,14 @@ import pyarrow.compute as pc
 
 from upperhand import factorization
 from upperhand.config import Experiment
-from upperhand.errors import UpperhandError
 from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.report import LIFT_COLUMNS, lift_of
 from upperhand.factorization import Rows, Settings
 from upperhand.log.assembly import Assembly
 from upperhand.log.omissions import Omissions
-from upperhand.trainer.history import Findings
-from upperhand.users import NO_USER
+from upperhand.models.history import Findings
+from upperhand.runtime.errors import UpperhandError
+from upperhand.runtime.user_keys import NO_USER
 
 LENGTH = struct.Struct("<Q")
 LIFT_PULLS = 3_000_000

@@ -6,20 +6,21 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from upperhand.clock import milliseconds
 from upperhand.config import Config
-from upperhand.errors import Unreachable
-from upperhand.health import health
+from upperhand.control.topic import write_control
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry
-from upperhand.streaming.control import write_control
+from upperhand.models import blobs as archive
+from upperhand.models.history import Changes, Findings, History, Retrain, Run, Version, as_value
+from upperhand.models.registry import Contents, Shelf
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
 from upperhand.streaming.table import Moved
-from upperhand.trainer import archive, gauges
+from upperhand.trainer import gauges
 from upperhand.trainer.child import Child
-from upperhand.trainer.history import Changes, Findings, History, Retrain, Run, Version, as_value
 from upperhand.trainer.intake import Intake, Share
 from upperhand.trainer.job import Job
-from upperhand.trainer.shelf import Contents, Shelf
 
 _QUIET = 3_000
 _LONGEST_WAIT = 60

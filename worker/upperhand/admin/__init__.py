@@ -1,0 +1,1 @@
+"""Changes that people make to a running service: arms, models and erasures."""

@@ -1,0 +1,1 @@
+"""The control topic: its records, its follower and its writer."""

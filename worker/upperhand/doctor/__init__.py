@@ -1,0 +1,62 @@
+"""Checks everything that the service depends on, and changes nothing."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+
+from upperhand.config import Config
+from upperhand.control.topic import Control, read_control
+from upperhand.doctor.finding import Finding
+from upperhand.doctor.inputs import check_inputs
+from upperhand.doctor.kafka import check_kafka
+from upperhand.doctor.redis import check_ledger, check_redis
+from upperhand.runtime.errors import BadInput, Unreachable
+from upperhand.store.connection import Store
+from upperhand.store.inspection import inspect_redis
+from upperhand.streaming.inspection import inspect_kafka
+from upperhand.web.routes import check_exposure
+
+__all__ = ["Finding", "examine"]
+
+
+async def examine(config: Config) -> AsyncIterator[Finding]:
+    """Goes on past a server that does not answer, so that one run finds all that it can."""
+    for finding in _check_machine(config):
+        yield finding
+
+    control: Control = {}
+    try:
+        facts = await inspect_kafka(config)
+        for finding in check_kafka(config, facts):
+            yield finding
+        readable = {name for name, topic in facts.topics.items() if "Read" not in topic.denied}
+        if config.topics.control in readable:
+            control = await read_control(config)
+        for finding in await check_inputs(config, readable):
+            yield finding
+    except (Unreachable, BadInput) as error:
+        yield Finding("problem", "Kafka", str(error), "Start Kafka, or mend the [kafka] section.")
+
+    try:
+        async with Store(config) as store:
+            for finding in check_redis(store.address, await inspect_redis(store)):
+                yield finding
+            yield await check_ledger(config, store, control)
+    except (Unreachable, BadInput) as error:
+        yield Finding("problem", "Redis", str(error), "Start Redis, or mend the [redis] section.")
+
+
+def _check_machine(config: Config) -> Iterator[Finding]:
+    if config.experiments:
+        yield Finding("ok", "experiments", ", ".join(list(config.experiments)[:20]))
+    else:
+        remedy = "Add an [experiments.NAME] section."
+        yield Finding("problem", "experiments", "none, so the service will not start", remedy)
+    try:
+        check_exposure(config)
+    except BadInput as error:
+        yield Finding("problem", "http", str(error), "Set UPPERHAND_HTTP__TOKEN to a secret.")
+    folder = config.data_dir.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        remedy = "Where a trainer runs, point data_dir to a folder that it may write to."
+        yield Finding("warning", "data_dir", f"{nearest} is not a writable folder", remedy)

@@ -1,0 +1,101 @@
+"""Which column of a file holds which field."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from upperhand.runtime.errors import BadInput
+
+# Besides its own name, each field answers to these, whatever their case and punctuation.
+USUAL_NAMES = {
+    "arm": "arm_id item item_id action action_id variant variant_id movie_id product_id",
+    "reward": "rating click clicked is_click conversion converted amount revenue",
+    "user": "user_id uid visitor visitor_id customer customer_id",
+    "propensity": "propensity_score pscore action_prob action_probability probability",
+    "time": "timestamp ts datetime date event_time created_at",
+    "id": "decision_id request_id impression_id event_id",
+}
+
+# The columns of an export. Those beyond the fields above are read from exports only.
+EXPORT_COLUMNS = (
+    *("experiment", "id", "time", "arm", "reward", "user", "propensity"),
+    *("policy", "model", "holdout", "eligible", "affinity", "arms", "exclude"),
+    *("selected", "imported", "unprompted"),
+)
+
+
+def parse_mapping(pairs: Iterable[str] | None) -> dict[str, str]:
+    """The values of `--map FIELD=COLUMN`. An empty column means that the file lacks the field."""
+    mapping: dict[str, str] = {}
+    for pair in pairs or ():
+        field, equals, column = pair.partition("=")
+        field = field.strip().lower()
+        # The usual names are accepted on the left too, as in `--map item=movie`.
+        field = next((name for name in USUAL_NAMES if _plain(field) in _aliases(name)), field)
+        if not equals or field not in USUAL_NAMES:
+            raise BadInput(f"--map {pair}: write FIELD=COLUMN, for one of {', '.join(USUAL_NAMES)}")
+        if mapping.setdefault(field, column) != column:
+            raise BadInput(f"--map names two columns for {field}")
+    return mapping
+
+
+@dataclass(frozen=True)
+class Wanted:
+    required: Sequence[str]
+    optional: Sequence[str]
+    mapping: Mapping[str, str]
+
+    def found_in(self, header: Sequence[str]) -> int:
+        """How many of the fields these cells name, which tells a header from a title."""
+        return sum(bool(self._candidates(field, header)) for field in self._fields())
+
+    def positions(self, header: Sequence[str]) -> dict[str, int]:
+        positions = {}
+        for field in self._fields():
+            candidates = self._candidates(field, header)
+            if len(candidates) > 1:
+                names = " or ".join(repr(header[at]) for at in candidates)
+                raise BadInput(f"{field} could be {names}: choose with --map {field}=COLUMN")
+            if candidates:
+                positions[field] = candidates[0]
+            elif self.mapping.get(field):
+                raise BadInput(f"no column {self.mapping[field]!r} among {_listed(header)}")
+            elif field in self.required:
+                raise BadInput(
+                    f"no column for {field} among {_listed(header)}: "
+                    f"name it with --map {field}=COLUMN"
+                )
+        return positions
+
+    def _fields(self) -> list[str]:
+        return [*self.required, *self.optional]
+
+    def _candidates(self, field: str, header: Sequence[str]) -> list[int]:
+        if field not in USUAL_NAMES and not is_export(header):
+            return []
+        plain = [_plain(name) for name in header]
+        if field in self.mapping:
+            column = self.mapping[field]
+            exact = [at for at, name in enumerate(header) if name == column]
+            alike = [at for at, name in enumerate(plain) if name == _plain(column)]
+            return (exact or alike) if column else []
+        taken = {_plain(column) for column in self.mapping.values()}
+        free = [(at, name) for at, name in enumerate(plain) if name not in taken]
+        own = [at for at, name in free if name == field]
+        return own or [at for at, name in free if name in _aliases(field)]
+
+
+def is_export(header: Sequence[str]) -> bool:
+    return tuple(header[: len(EXPORT_COLUMNS)]) == EXPORT_COLUMNS
+
+
+def _aliases(field: str) -> list[str]:
+    return [_plain(name) for name in USUAL_NAMES.get(field, "").split()]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def _listed(header: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in header[:20]) + ", ..." * (len(header) > 20)

@@ -1,0 +1,1 @@
+"""Files of past outcomes, in and out."""

@@ -1,0 +1,174 @@
+"""Adds a file's history to an experiment's log and statistics.
+
+The log decides what is new, and the imported totals are set from it rather than added to. An
+import can therefore be killed at any point and run again.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from upperhand.config import Config, Experiment
+from upperhand.control.topic import read_control, write_control
+from upperhand.evaluation.arrays import imported_totals
+from upperhand.evaluation.clusters import Flags
+from upperhand.files import EVERY_FIELD, RowFile, open_rows
+from upperhand.files.writer import rfc_3339
+from upperhand.history import import_plan, row_ids
+from upperhand.history.import_plan import Survey
+from upperhand.log import read_log, read_omissions
+from upperhand.messages import Outcome
+from upperhand.recovery.startup import open_ledger
+from upperhand.runtime import limits
+from upperhand.runtime.errors import BadInput
+from upperhand.store.connection import Store
+from upperhand.store.imports import leave_mark, next_turn, set_imported
+from upperhand.store.mirror import Mirror
+from upperhand.store.roster import Roster
+from upperhand.streaming.publisher import Parcel, Publisher
+
+LOG_COLUMNS = ("identity", "arm", "reward", "imported", "unprompted")
+
+Progress = Callable[[str, int | None], Callable[[int], None]]
+"""Starts a step, given its name and its number of rows if known; returns what advances it."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    rows: int
+    added: int
+    repeats: int
+    """Rows that the log already had."""
+    excluded: int
+    """Rows of a period that a rebuild has left out."""
+    fields: list[str]
+    capped: int
+    """Amounts that were over `max`."""
+    erased: int
+    """Rows that were added without their user."""
+    arms_out_of_play: list[str]
+
+
+async def import_file(
+    config: Config,
+    name: str,
+    path: Path,
+    mapping: Mapping[str, str],
+    progress: Progress = lambda step, rows: lambda done: None,
+) -> Imported:
+    experiment = config.experiment(name)
+    rewards = import_plan.rewards_for(experiment)
+    with open_rows(path, mapping, optional=EVERY_FIELD, rewards=rewards) as file:
+        found = import_plan.survey(file, experiment, progress("Checking", None))
+        async with Store(config) as store:
+            mirror = await open_ledger(config, store)
+            with store.reaching():
+                return await _add(config, name, file, found, mirror, progress)
+
+
+async def _add(
+    config: Config, name: str, file: RowFile, found: Survey, mirror: Mirror, progress: Progress
+) -> Imported:
+    progress("Comparing with the log", None)
+    out_of_play = _arms_out_of_play(file, found, config.experiment(name), mirror.rosters[name])
+    earlier = {
+        int(key[2]): int(value["rows"])
+        for key, value in (await read_control(config)).items()
+        if key[:2] == ("import", name) and len(key) == 3
+    }
+    digest = await asyncio.to_thread(found.name_rows, earlier)
+    turn = await next_turn(mirror, name)
+    log = await read_log(config, name, LOG_COLUMNS)
+    new = await asyncio.to_thread(import_plan.new_rows, file, found, log)
+    admitted = (await read_omissions(config)).admits(found.rows["time"].to_numpy())
+    new &= admitted
+    totals = imported_totals(log.filter(log["imported"]), found.rows.filter(new))
+    del log
+
+    erased = 0
+    if new.any():
+        if digest is not None:
+            await write_control(config, {("import", name, str(digest)): {"rows": len(new)}})
+        erased = await _publish(config, name, file, found, new, progress("Importing", len(new)))
+    while not await set_imported(mirror, name, turn, totals):
+        # Another import ended meanwhile, and the log now has the rows of both.
+        turn = await next_turn(mirror, name)
+        log = await read_log(config, name, LOG_COLUMNS)
+        totals = imported_totals(log.filter(log["imported"]))
+    # By this a selector can tell whether Redis has lost the totals since.
+    await leave_mark(mirror, mark := secrets.token_hex(8))
+    await write_control(config, {("imported", name): {"mark": mark}})
+    added, excluded, fields = int(new.sum()), int((~admitted).sum()), list(file.relation.cells)
+    repeats = len(new) - added - excluded
+    return Imported(len(new), added, repeats, excluded, fields, found.capped, erased, out_of_play)
+
+
+def _arms_out_of_play(
+    file: RowFile, found: Survey, experiment: Experiment, roster: Roster
+) -> list[str]:
+    arms = found.rows["arm"].chunk(0).dictionary.to_pylist()
+    if len({*arms, *roster.arms}) > limits.ARMS_IN_EXPERIMENT:
+        raise BadInput(
+            f"{file.path}: its {len(arms):,} arms would take the experiment past the limit of "
+            f"{limits.ARMS_IN_EXPERIMENT:,}; is the right column read as arm?"
+        )
+    if experiment.arms is None:
+        return []
+    known = {arm.name for arm in experiment.arms} | {roster.arms[n - 1] for n in roster.states}
+    if known.isdisjoint(arms):
+        raise BadInput(
+            f"{file.path}: none of its arms, such as {arms[0]!r}, is among the experiment's, such "
+            f"as {experiment.arms[0].name!r}"
+        )
+    return sorted(set(arms) - known)
+
+
+async def _publish(
+    config: Config,
+    name: str,
+    file: RowFile,
+    found: Survey,
+    new: Flags,
+    advance: Callable[[int], None],
+) -> int:
+    """Returns how many rows were an erased user's."""
+    erased_keys = (await read_omissions(config)).erased
+    start = erased = 0
+    async with Publisher(config, compression="zstd") as publisher:
+        for columns, _ in import_plan.outcome_columns(file, config.experiment(name)):
+            rows = slice(start, start := start + len(columns["arm"]))
+            file.check_unchanged()
+            if new[rows].any():
+                made = row_ids.as_ids(found.generated[rows])
+                columns["id"] = pc.coalesce(columns["id"], made) if "id" in columns else made
+                if len(erased_keys) and "user" in columns:
+                    gone = np.isin(row_ids.keys_of(columns["user"]), erased_keys) & new[rows]
+                    columns["user"] = pc.if_else(gone, None, columns["user"])
+                    erased += int(gone.sum())
+                values = _messages(name, pa.table(columns).filter(new[rows]))
+                await publisher.publish(
+                    [Parcel.keyed(config.topics.outcomes, name.encode(), values)]
+                )
+            advance(rows.stop - rows.start)
+    file.check_unchanged()
+    return erased
+
+
+def _messages(experiment: str, rows: pa.Table) -> list[bytes]:
+    cells: dict[str, Any] = rows.drop_columns("time").to_pydict()
+    # Times go in as text, which is several times faster than making `datetime` objects.
+    cells["time"] = rfc_3339(rows["time"]).to_pylist()
+    cells |= {"experiment": repeat(experiment), "imported": repeat(True)}
+    fields = [
+        cells.get(field.name, repeat(field.default)) for field in msgspec.structs.fields(Outcome)
+    ]
+    return list(map(msgspec.json.Encoder().encode, map(Outcome, *fields)))

@@ -1,0 +1,63 @@
+"""Ids for imported rows that have none, such that a row gets the same id in every import.
+
+Logs hold these ids, so nothing here can ever change.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from upperhand.runtime.user_keys import user_keys
+
+Keys = NDArray[np.uint64]
+
+PREFIX = b"row-"
+
+
+def keys_of(text: pa.Array) -> Keys:
+    """`user_keys`, with each distinct text hashed once."""
+    encoded = pc.dictionary_encode(text, null_encoding="encode")
+    keys: Keys = user_keys(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()]
+    return keys
+
+
+def mix(first: Any, *others: NDArray[Any]) -> Keys:
+    """One well-spread key from several columns of 8-byte values."""
+    keys: Keys = np.array(first).view(np.uint64)
+    for other in others:
+        for shift, multiplier in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+            keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(multiplier)
+        keys = keys ^ other.view(np.uint64)
+    return keys
+
+
+def by_content(content: Keys) -> Keys:
+    """Rows that are alike are numbered in turn, so the second in a file is not a repeat."""
+    order = np.argsort(content, kind="stable")
+    ordered = content[order]
+    place = np.arange(len(content))
+    turn = np.empty_like(place)
+    turn[order] = place - np.maximum.accumulate(place * (ordered != np.roll(ordered, 1)))
+    return mix(content, turn)
+
+
+def by_place(content: Keys, earlier: Mapping[int, int]) -> tuple[Keys, int]:
+    """For rows with only an arm and a reward, which every other such file has too.
+
+    A row is known by its file and its place in it. `earlier` maps the digests of imported files to
+    their lengths; a file that has grown since keeps its first rows' ids. Also returns its digest.
+    """
+    place = np.arange(len(content))
+    digests = np.cumsum(mix(content, place, place))
+    known = {n for digest, n in earlier.items() if n <= len(content) and digests[n - 1] == digest}
+    ends = np.array(sorted({*known, len(content)})) - 1
+    return mix(digests[ends[ends.searchsorted(place)]], place), int(digests[-1])
+
+
+def as_ids(keys: Keys) -> pa.Array:
+    digits = np.frombuffer(keys.astype(">u8").tobytes().hex().encode(), "S16")
+    return pa.array(np.strings.add(PREFIX, digits)).cast(pa.string())

@@ -1,0 +1,1 @@
+"""Turns the records of the input topics into checked messages."""

@@ -1,0 +1,1 @@
+"""The model registry: which versions are stored, and which one serves."""

@@ -1,1 +1,0 @@
-"""What the commands do to a deployment, one file an operation."""

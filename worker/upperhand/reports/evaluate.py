@@ -1,0 +1,95 @@
+"""Off-policy estimates on a file or on an experiment's log."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from upperhand.config import Config, Experiment
+from upperhand.control.topic import read_control
+from upperhand.evaluation.arrays import between
+from upperhand.evaluation.evaluate import (
+    COLUMNS,
+    Evaluation,
+    EvenSplit,
+    FixedArm,
+    Greedy,
+    Target,
+    evaluate,
+)
+from upperhand.factorization import Model
+from upperhand.files import Rewards, open_rows
+from upperhand.history.row_ids import keys_of
+from upperhand.log import SCHEMA, read_log
+from upperhand.models import blobs as archive
+from upperhand.models.history import blobs_of, histories_of
+from upperhand.runtime.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Question:
+    target: str = "even"
+    max_weight: float | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def answer(self, log: pa.Table, target: Target, experiment: Experiment | None) -> Evaluation:
+        return evaluate(between(log, self.since, self.until), target, experiment, self.max_weight)
+
+
+async def evaluate_experiment(config: Config, name: str, question: Question) -> Evaluation:
+    experiment = config.experiment(name)
+    target = await _target(question.target, (config, name))
+    return question.answer(await read_log(config, name, COLUMNS), target, experiment)
+
+
+def evaluate_file(
+    path: Path,
+    mapping: Mapping[str, str],
+    question: Question,
+    owner: tuple[Config, str] | None = None,
+) -> Evaluation:
+    """`owner` names the experiment whose model and unit rewards apply."""
+    experiment = owner[0].experiment(owner[1]) if owner else None
+    target = asyncio.run(_target(question.target, owner))
+    by_period = question.since is not None or question.until is not None
+    required = ["arm", "reward"] + ["time"] * (by_period or isinstance(target, Greedy))
+    optional = ["user", "propensity", "eligible", "arms", "exclude"]
+    rewards = Rewards(may_be_empty=True)
+    with open_rows(path, mapping, required=required, optional=optional, rewards=rewards) as file:
+        log = pa.concat_tables(map(_as_log, file.batches())).unify_dictionaries()
+    return question.answer(log, target, experiment)
+
+
+def _as_log(batch: pa.RecordBatch) -> pa.Table:
+    found = dict(zip(batch.column_names, batch.columns, strict=True))
+    found["arm"] = found["arm"].dictionary_encode()
+    found["user_key"] = keys_of(found.get("user", pa.nulls(len(batch), pa.string())))
+    if "time" in found:
+        found["time"] = pc.divide(found["time"], 1000)
+    absent = {name: pa.nulls(len(batch), SCHEMA.field(name).type) for name in COLUMNS}
+    return pa.table(absent | found).select(COLUMNS)
+
+
+async def _target(text: str, owner: tuple[Config, str] | None) -> Target:
+    if text == "even":
+        return EvenSplit()
+    if text != "model":
+        return FixedArm(text.removeprefix("arm:"))
+    if owner is None:
+        raise BadInput("with a file, --target model needs --experiment NAME")
+    return await _stored_model(*owner)
+
+
+async def _stored_model(config: Config, name: str) -> Greedy:
+    """The one that serves, else the latest."""
+    control = await read_control(config)
+    history = histories_of(control)[name]
+    if version := history.versions.get(history.serving or max(history.versions, default=0)):
+        blobs = {blob: about for blob, about in blobs_of(control).items() if blob == version.blob}
+        if found := [data async for _, data in archive.download(config, blobs)]:
+            return Greedy(Model.from_bytes(found[0]), version.time)
+    raise BadInput(f"{name!r} has no stored model; `upperhand models list` says why")

@@ -1,0 +1,74 @@
+"""What an experiment earned: the log's figures, and the live funnel from Redis."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from upperhand.config import Config
+from upperhand.evaluation.arrays import between
+from upperhand.evaluation.report import REPORT_COLUMNS, Figures, figures_of
+from upperhand.log import read_log
+from upperhand.messages import to_time
+from upperhand.policies import Counter
+from upperhand.reports.status import mirror_if_any
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import Unreachable
+from upperhand.store.connection import Store
+from upperhand.store.records import Tally
+from upperhand.store.roster import Roster
+
+
+@dataclass(frozen=True)
+class Report:
+    experiment: str
+    made: datetime
+    holdout: float
+    arm_clicks: bool
+    """Whether an arm's mean is a click rate."""
+    clicks: bool
+    """Whether a mean over several arms is one too, which unit rewards would undo."""
+    funnel: dict[str, int]
+    funnel_note: str
+    figures: Figures
+
+    def as_json(self) -> object:
+        own = {"experiment": self.experiment, "time": self.made, "funnel": self.funnel}
+        return msgspec.to_builtins(own | vars(self.figures))
+
+
+async def make_report(
+    config: Config, name: str, since: int | None = None, until: int | None = None
+) -> Report:
+    experiment = config.experiment(name)
+    log = between(await read_log(config, name, REPORT_COLUMNS), since, until)
+    figures = figures_of(log, experiment)
+
+    rewarded = "rated" if experiment.reward_type == "rating" else "rewarded"
+    funnel, notes = {"closed": figures.live, rewarded: figures.rewarded}, []
+    try:
+        # Redis's counters have no times, so they cannot speak for a part of the log.
+        roster = await _roster(config, name) if since is None and until is None else None
+    except Unreachable as error:
+        roster, notes = None, [f"Selections are missing: {error}"]
+    if roster:
+        totals = roster.totals.sum(axis=0)
+        counted = {"selections": totals[Counter.SELECTIONS], "pulls": totals[Counter.PULLS]}
+        funnel = {step: int(count) for step, count in counted.items()} | funnel
+        notes.append(f"Open decisions: {roster.tally(Tally.OPEN):,}.")
+        notes.append(f"Unmatched feedback: {roster.tally(Tally.UNMATCHED):,}.")
+    notes.append(f"Imported pulls: {figures.imported:,}.")
+    if figures.unprompted:
+        notes.append(f"Ratings with no decision: {figures.unprompted:,}.")
+
+    arm_clicks = experiment.reward_type == "click"
+    clicks = arm_clicks and all(arm.unit_reward == 1 for arm in experiment.arms or ())
+    made, note = to_time(milliseconds()), " ".join(notes)
+    return Report(name, made, experiment.holdout, arm_clicks, clicks, funnel, note, figures)
+
+
+async def _roster(config: Config, name: str) -> Roster | None:
+    async with Store(config) as store:
+        with store.reaching():
+            mirror = await mirror_if_any(store)
+    return mirror.rosters.get(name) if mirror else None

@@ -1,0 +1,1 @@
+"""Puts each role together with its HTTP server, and runs the processes."""
