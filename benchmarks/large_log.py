@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.worlds import names
 from upperhand.factorization import Model, Rows, Settings, train
-from upperhand.policies import MEMORY_WIDTH, Batch, Counter, Rules, Statistics, choose
+from upperhand.policies import Batch, Counter, Evidence, Rules, Statistics, choose
 from upperhand.runtime.user_keys import user_keys
 
 RANK = 6
@@ -56,8 +56,7 @@ def serving_microseconds(model, rows, size, rng):
     totals = np.zeros((len(arms), len(Counter)))
     totals[:, : Counter.REWARD_SUM] = 20_000
     totals[:, [Counter.REWARD_SUM, Counter.REWARD_SQUARES]] = rng.poisson(1000, (len(arms), 1))
-    memory = np.zeros((len(arms), MEMORY_WIDTH))
-    statistics = Statistics(totals, memory, np.ones(len(arms)), np.ones(len(arms), bool))
+    statistics = Statistics(totals, Evidence(), np.ones(len(arms)), np.ones(len(arms), bool))
     batches = iter(rng.choice(rows.user_keys, (200, size)))
 
     def serve():

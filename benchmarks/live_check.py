@@ -24,8 +24,8 @@ from benchmarks.service.rig import Rig, broker
 from benchmarks.service.visitors import Site
 from benchmarks.worlds import click_rates
 from tests.support.service import eventually
-from upperhand.evaluation.simulation import Traffic, World, simulate, standard_error
 from upperhand.policies import Rules
+from upperhand.simulation import Traffic, World, simulate, standard_error
 
 
 def _rows(path):

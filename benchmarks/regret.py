@@ -42,7 +42,7 @@ def headline_rates(data):
 
 def worlds(data):
     """Name -> a run's world, the traffic, and the runs of ucb, of the others and of peers."""
-    from upperhand.evaluation.simulation import Traffic, World
+    from upperhand.simulation import Traffic, World
 
     def shuffled(rates, later=None):
         def make(run, rng):
@@ -86,8 +86,8 @@ def worlds(data):
 
 def one_run(player, make, traffic, run):
     """The regret, and whether the last hundredth of the run mostly missed the best arm."""
-    from upperhand.evaluation.simulation import simulate
     from upperhand.policies import Rules
+    from upperhand.simulation import simulate
 
     world = make(run, np.random.default_rng([SEED, run]))
     high = 1.0 if world.amounts is None else LARGEST_AMOUNT
@@ -101,7 +101,7 @@ def one_run(player, make, traffic, run):
 
 
 def row(player, results, ours, paired, seconds):
-    from upperhand.evaluation.simulation import standard_error
+    from upperhand.simulation import standard_error
 
     regret, stuck = np.array(results).T
     if paired:  # each run has a world of its own, so compare on the same ones

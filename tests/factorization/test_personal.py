@@ -4,15 +4,14 @@ import pytest
 from benchmarks import worlds
 from benchmarks.closed_loop_play import Loop, play
 from upperhand.factorization import train
-from upperhand.policies import MEMORY_WIDTH, Batch, Counter, Eligibility, Rules, Statistics, choose
+from upperhand.policies import Batch, Counter, Eligibility, Evidence, Rules, Statistics, choose
 
 
 def statistics_of(pulls, rates):
     totals = np.zeros((len(rates), len(Counter)))
     totals[:, : Counter.REWARD_SUM] = np.array(pulls)[:, None]
     totals[:, Counter.REWARD_SUM] = totals[:, Counter.REWARD_SQUARES] = np.multiply(pulls, rates)
-    memory = np.zeros((len(rates), MEMORY_WIDTH))
-    return Statistics(totals, memory, np.ones(len(rates)), np.ones(len(rates), bool))
+    return Statistics(totals, Evidence(), np.ones(len(rates)), np.ones(len(rates), bool))
 
 
 def batch_of(affinities, **rest):

@@ -3,14 +3,13 @@
 import numpy as np
 
 from upperhand.policies import (
-    MEMORY_WIDTH,
     Batch,
     Counter,
     Eligibility,
+    Evidence,
     Rules,
     Statistics,
     choose,
-    review,
     summarise,
 )
 
@@ -25,8 +24,9 @@ class Experiment:
     def __init__(self, arms, policy="ucb", seed=0, **rules):
         self.arms, self.rules, self.rng = arms, Rules(policy, **rules), np.random.default_rng(seed)
         self.totals = np.zeros((arms, len(Counter)))
-        memory = np.zeros((arms, MEMORY_WIDTH))
-        self.statistics = Statistics(self.totals, memory, np.ones(arms), np.ones(arms, bool))
+        self.evidence, self.now = Evidence(), 10**12
+        self.evidence.catch_up(self.totals, self.now)
+        self.statistics = Statistics(self.totals, self.evidence, np.ones(arms), np.ones(arms, bool))
 
     def count(self, arms, weights=None):
         return np.bincount(arms, weights, self.arms)
@@ -57,7 +57,8 @@ class Experiment:
         return self
 
     def wait(self, seconds=1.0):
-        self.statistics.memory = review(self.rules, self.totals, self.statistics.memory, seconds)
+        self.now += round(1000 * seconds)
+        self.evidence.review(self.rules, self.totals, self.now)
 
     def play(self, rates, batches, size=500, shown=1.0, eligibility=None, rewards=None):
         """Each arm's share of these batches, a second apart, with clicks that come at once."""

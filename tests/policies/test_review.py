@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.policies.experiment import Experiment
-from upperhand.policies import POLICIES, Counter, evidence
+from upperhand.policies import POLICIES, Counter
+from upperhand.policies import memory as evidence
 
 
 def remembered(experiment):

@@ -12,7 +12,7 @@ from upperhand.runtime.errors import BadInput
 from upperhand.runtime.limits import ARMS_IN_EXPERIMENT
 
 if TYPE_CHECKING:
-    from upperhand.evaluation.simulation import Runs
+    from upperhand.simulation import Runs
 
 MOST_DECISIONS = 10**10
 MOST_AT_ONCE = 10**7
@@ -91,7 +91,7 @@ def simulate(
     if plot is not None and not plot.parent.is_dir():
         raise BadInput(f"--plot {plot}: there is no folder {plot.parent}")
 
-    from upperhand.evaluation import simulation
+    from upperhand import simulation
 
     world = simulation.World(np.array(first), None if later_rates is None else np.array(later))
     traffic = simulation.Traffic(pulls, batch, delay, show_rate, selectors)
@@ -118,7 +118,7 @@ def simulate(
     else:
         _print_table(title, results, int(np.argmax(later)))
     if plot is not None:
-        from upperhand.evaluation.simulation_plot import draw
+        from upperhand.simulation.plot import draw
 
         try:
             draw(title, world, results).savefig(plot)
@@ -142,7 +142,7 @@ def _read_rates(option: str, text: str) -> list[float]:
 
 
 def _figures(runs: "Runs") -> dict[str, object]:
-    from upperhand.evaluation.simulation import standard_error
+    from upperhand.simulation import standard_error
 
     return {
         "regret": runs.regret.mean(),
@@ -156,7 +156,7 @@ def _figures(runs: "Runs") -> dict[str, object]:
 def _print_table(title: str, results: dict[str, "Runs"], best_arm: int) -> None:
     from rich.table import Table
 
-    from upperhand.evaluation.simulation import standard_error
+    from upperhand.simulation import standard_error
 
     table = Table("policy", box=None, pad_edge=False)
     for heading in "regret", "standard error", "clicks", "pulls of the best arm":

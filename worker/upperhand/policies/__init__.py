@@ -4,8 +4,8 @@ Importing this package costs only numpy. A policy's compiled code loads when it 
 """
 
 from upperhand.policies.choosing import choose, warm_up
-from upperhand.policies.evidence import MEMORY_WIDTH
-from upperhand.policies.forgetting import review
+from upperhand.policies.evidence import Evidence, evidence_of_log
+from upperhand.policies.heavy_users import UserWeights
 from upperhand.policies.holdout import in_holdout
 from upperhand.policies.inputs import (
     Affinity,
@@ -13,7 +13,7 @@ from upperhand.policies.inputs import (
     Choices,
     Counter,
     Eligibility,
-    Memory,
+    Observed,
     Rules,
     Statistics,
     Totals,
@@ -22,21 +22,22 @@ from upperhand.policies.registry import POLICIES
 from upperhand.policies.summary import Summary, summarise
 
 __all__ = [
-    "MEMORY_WIDTH",
     "POLICIES",
     "Affinity",
     "Batch",
     "Choices",
     "Counter",
     "Eligibility",
-    "Memory",
+    "Evidence",
+    "Observed",
     "Rules",
     "Statistics",
     "Summary",
     "Totals",
+    "UserWeights",
     "choose",
+    "evidence_of_log",
     "in_holdout",
-    "review",
     "summarise",
     "warm_up",
 ]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upperhand.policies import evidence
+from upperhand.policies import memory as evidence
 from upperhand.policies.compiled import kernel, step
-from upperhand.policies.evidence import AWAITED, OLD_EXPOSURE, OLD_REWARD, OLD_SELECTIONS, WITNESS
 from upperhand.policies.inputs import Flags, Floats, Rules, Statistics
 from upperhand.policies.lateness import MOST_AWAITED
+from upperhand.policies.memory import AWAITED, OLD_EXPOSURE, OLD_REWARD, OLD_SELECTIONS, WITNESS
 from upperhand.policies.tally import EXPECTED, EXPOSURE, REWARD, tally
 
 PRIOR_CLICKS = 4.5  # the prior weighs as many pulls as the best arm needs for this many clicks

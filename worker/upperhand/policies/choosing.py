@@ -7,8 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from upperhand.policies.evidence import MEMORY_WIDTH
-from upperhand.policies.forgetting import review
+from upperhand.policies.evidence import Evidence
 from upperhand.policies.inputs import (
     NO_ARM,
     Batch,
@@ -65,8 +64,8 @@ def warm_up(
     policies: Iterable[str] = POLICIES, *, eligibility: bool = True, personal: bool = True
 ) -> None:
     """Compiles, or loads from the cache, what these policies would on their first batches."""
-    totals, memory = np.zeros((2, len(Counter))), np.zeros((2, MEMORY_WIDTH))
-    statistics = Statistics(totals, memory, np.ones(2), np.ones(2, np.bool_))
+    totals = np.zeros((2, len(Counter)))
+    statistics = Statistics(totals, Evidence(), np.ones(2), np.ones(2, np.bool_))
     batches = [Batch(1)]
     if eligibility:
         lists = Eligibility(np.zeros(2, np.int32), np.zeros(0, np.int32), np.zeros(1, np.bool_))
@@ -76,6 +75,5 @@ def warm_up(
             Batch(1, affinity=lambda rows, arms: np.ones((len(rows), len(arms)), np.float32))
         )
     for name in policies:
-        review(Rules(name), totals, memory, 1.0)
         for batch in batches:
             choose(Rules(name), statistics, batch, np.random.default_rng())

@@ -8,7 +8,8 @@ Arrays have a row for each counter and a column for each arm.
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.policies.evidence import (
+from upperhand.policies.inputs import Floats
+from upperhand.policies.memory import (
     AWAITED,
     EXPOSURE,
     HISTORY_FADED,
@@ -24,7 +25,6 @@ from upperhand.policies.evidence import (
     WITNESS,
     Scale,
 )
-from upperhand.policies.inputs import Floats
 
 # The recent record spans about a fifth of all clicks so far, counted from this many for each arm.
 HEAD_START = 400.0

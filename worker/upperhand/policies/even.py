@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from upperhand.policies.evidence import traffic
 from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
+from upperhand.policies.memory import traffic
 from upperhand.policies.menus import Menus
 from upperhand.policies.tally import ROWS, TRIES
 from upperhand.policies.ucb1 import pick_by

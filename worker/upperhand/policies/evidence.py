@@ -1,77 +1,74 @@
-"""From an arm's exact totals to what counts now: scaled to [0, 1], less what is forgotten.
+"""What one experiment's observations say about its arms."""
 
-The functions take one arm's row when compiled, and all arms' columns (`totals.T`) under numpy.
-"""
+from typing import Self
 
-from typing import Any
-
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from upperhand.policies.inputs import Counter, Rules
-
-# Plain integers, which compiled code can index with.
-SELECTIONS, SHOWN, PULLS, OBSERVED, EXPOSURE, REWARD_SUM, REWARD_SQUARES = range(7)
-IMPORTED_PULLS, IMPORTED_REWARD_SUM, IMPORTED_REWARD_SQUARES = range(7, len(Counter))
-
-# The columns of `Memory`. It is stored, and known by its width: a new layout needs a new width.
-LIVE = 7  # the first columns hold the forgotten part of each live counter
-HISTORY_FADED = 7  # the forgotten fraction of the imported history
-HISTORY_SEEN, EXPOSURE_SEEN, REWARD_SEEN = 8, 9, 10  # as at the last review
-OLD_SELECTIONS, OLD_EXPOSURE, OLD_REWARD = 11, 12, 13  # the part that is no longer recent
-AWAITED = 14  # the exposure whose rewards are thought to be on their way
-WAITING, DELAY_FIT = slice(15, 19), slice(19, 23)  # a column for each delay considered
-WITNESS = 23  # about how many clicks the arm should recently have had, to check on another
-RESTARTED = 24  # 1 when a fall of this arm restarts the recent records, and ageing with them
-MEMORY_WIDTH = 25
-
-Scale = tuple[float, float, float]
+from upperhand.policies import forgetting
+from upperhand.policies.heavy_users import UserWeights
+from upperhand.policies.inputs import Counter, Floats, Observed, Rules, Totals
+from upperhand.policies.memory import MEMORY_WIDTH
 
 
-def scale_of(rules: Rules) -> Scale:
-    return float(rules.low), float(rules.high - rules.low), float(rules.history_weight)
+class Evidence:
+    """One experiment's observations, as the policies use them. Each process keeps its own copy."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Floats] = []
+        self._memory = np.zeros((0, MEMORY_WIDTH))
+        self._reviewed = 0
+
+    def add(self, observations: Floats) -> None:
+        """Keeps rows of `Observed` for the next review. The caller must not change them later."""
+        self._waiting.append(observations)
+
+    def review(self, rules: Rules, totals: Totals, now_ms: int) -> None:
+        """Takes in what was added, which `totals` should include. Any cadence will do."""
+        elapsed = (now_ms - self._reviewed) / 1000 if self._reviewed else 0.0
+        self._memory = forgetting.review(rules, totals, self.memory(len(totals)), elapsed)
+        self._waiting, self._reviewed = [], now_ms
+
+    def catch_up(self, totals: Totals, now_ms: int) -> None:
+        """Takes the live totals that no review has seen as one period."""
+        self._reviewed = self._reviewed or now_ms
+
+    def memory(self, arms: int) -> Floats:
+        if len(self._memory) < arms:
+            self._memory = np.pad(self._memory, ((0, arms - len(self._memory)), (0, 0)))
+        return self._memory[:arms]
+
+    def to_bytes(self) -> bytes:
+        return msgspec.msgpack.encode({"memory": self._memory.tobytes(), "at": self._reviewed})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        fields, evidence = msgspec.msgpack.decode(data), cls()
+        evidence._memory = np.frombuffer(fields["memory"]).reshape(-1, MEMORY_WIDTH).copy()
+        evidence._reviewed = fields["at"]
+        return evidence
 
 
-def traffic(totals: Any, memory: Any) -> tuple[Any, Any, Any, Any]:
-    """Live selections, those of them shown, pulls and observed pulls."""
-    return (
-        np.maximum(totals[SELECTIONS] - memory[SELECTIONS], 0.0),
-        np.maximum(totals[SHOWN] - memory[SHOWN], 0.0),
-        np.maximum(totals[PULLS] - memory[PULLS], 0.0),
-        np.maximum(totals[OBSERVED] - memory[OBSERVED], 0.0),
-    )
-
-
-def rewards(totals: Any, memory: Any, scale: Scale) -> tuple[Any, Any, Any, Any]:
-    """Observed pulls, exposure, reward sum and reward squares, with imported history."""
-    low, span, history_weight = scale
-    imported = totals[IMPORTED_PULLS]
-    weight = np.minimum(history_weight / np.maximum(imported, 1.0), 1.0) * (
-        1.0 - memory[HISTORY_FADED]
-    )
-    observed = np.maximum(totals[OBSERVED] - memory[OBSERVED] + weight * imported, 0.0)
-    exposure = np.maximum(totals[EXPOSURE] - memory[EXPOSURE] + weight * imported, 0.0)
-    total = totals[REWARD_SUM] - memory[REWARD_SUM] + weight * totals[IMPORTED_REWARD_SUM]
-    squares = totals[REWARD_SQUARES] - memory[REWARD_SQUARES]
-    squares = squares + weight * totals[IMPORTED_REWARD_SQUARES]
-    squares = (squares - 2.0 * low * total + low * low * observed) / (span * span)
-    total = np.minimum(np.maximum((total - low * observed) / span, 0.0), observed)
-    return observed, exposure, total, np.minimum(np.maximum(squares, 0.0), total)
-
-
-def live_reward(totals: Any, scale: Scale) -> Any:
-    """The scaled reward sum with nothing forgotten and nothing imported."""
-    return (totals[REWARD_SUM] - scale[0] * totals[OBSERVED]) / scale[1]
-
-
-def scatter(observed: Any, reward: Any, squares: Any) -> tuple[Any, Any]:
-    """The rewards' squared deviations, and what they would be if the rewards were clicks.
-
-    Their ratio is the dispersion. The extra pull keeps a few equal rewards from looking certain.
-    """
-    explained = reward * reward / (observed + 1.0)
-    return np.maximum(squares - explained, 0.0), reward - explained
-
-
-def dispersion_of(deviations: Any, click_deviations: Any) -> Any:
-    """1 for clicks. Dividing an amount's or a rating's sums by it makes them count like clicks."""
-    return np.minimum(np.maximum((deviations + 1e-12) / (click_deviations + 1e-12), 1e-9), 1.0)
+def evidence_of_log(
+    rules: Rules,
+    arms: int,
+    arm: NDArray[np.integer],
+    time: NDArray[np.integer],
+    reward: NDArray[np.floating],
+    exposure: NDArray[np.floating],
+    user_key: NDArray[np.uint64],
+) -> Evidence:
+    """The evidence in closed live outcomes. `time` is in ms, and `reward` is NaN if unrated."""
+    rated = ~np.isnan(reward)
+    rows = np.zeros((int(rated.sum()), len(Observed)))
+    rows[:, Observed.ARM], rows[:, Observed.OPENED] = arm[rated], time[rated]
+    changes = np.ones(len(rows)), exposure[rated], reward[rated], reward[rated] ** 2
+    rows[:, Observed.COUNT :] = np.transpose(changes * UserWeights().weigh(user_key)[rated])
+    totals = np.zeros((arms, len(Counter)))
+    for column, change in enumerate(changes, Counter.OBSERVED):
+        totals[:, column] = np.bincount(arm[rated], change, arms)
+    evidence = Evidence()
+    evidence.add(rows)
+    evidence.review(rules, totals, int(time.max(initial=0)))
+    return evidence

@@ -3,7 +3,8 @@
 import numpy as np
 
 from upperhand.policies import drift, lateness
-from upperhand.policies.evidence import (
+from upperhand.policies.inputs import Floats, Rules, Totals
+from upperhand.policies.memory import (
     EXPOSURE,
     EXPOSURE_SEEN,
     HISTORY_FADED,
@@ -17,11 +18,10 @@ from upperhand.policies.evidence import (
     scale_of,
     scatter,
 )
-from upperhand.policies.inputs import Memory, Rules, Totals
 from upperhand.policies.registry import POLICIES
 
 
-def review(rules: Rules, totals: Totals, memory: Memory, elapsed: float) -> Memory:
+def review(rules: Rules, totals: Totals, memory: Floats, elapsed: float) -> Floats:
     """The memory after `elapsed` more seconds. Any cadence will do; the inputs are not changed."""
     counters, kept = totals.T.copy(), memory.T.copy()
     scale, elapsed = scale_of(rules), max(elapsed, 1e-6)

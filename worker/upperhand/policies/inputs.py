@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from upperhand.policies.evidence import Evidence
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
@@ -13,8 +17,6 @@ Flags = NDArray[np.bool_]
 
 Totals = Floats
 """[arms, len(Counter)]: exact and cumulative, in raw reward units."""
-Memory = Floats
-"""[arms, MEMORY_WIDTH]: what `review` keeps between calls. Zeros are always a valid state."""
 Affinity = Callable[[Ints, Ints], NDArray[np.float32]]
 """Request rows and arms in; the matrix of their users' affinities out, 1 where unknown."""
 
@@ -34,6 +36,21 @@ class Counter(IntEnum):
     IMPORTED_PULLS = 7
     IMPORTED_REWARD_SUM = 8
     IMPORTED_REWARD_SQUARES = 9
+
+
+class Observed(IntEnum):
+    """The columns of an array of observations. A row is a signed change that the ledger counted.
+
+    The last four are in raw reward units, and are already multiplied by the user's weight.
+    """
+
+    ARM = 0
+    OPENED = 1  # when the decision opened, in ms since 1970
+    DELAY = 2  # the ms from then until a change of reward arrived, or else 0
+    COUNT = 3  # observed pulls
+    EXPOSURE = 4
+    REWARD = 5
+    SQUARES = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +73,16 @@ class Rules:
 
 @dataclass(slots=True)
 class Statistics:
+    """All that is known of an experiment's arms. `totals` may be newer than `evidence`."""
+
     totals: Totals
-    memory: Memory
+    evidence: "Evidence"
     unit_reward: Floats
     in_play: Flags
+
+    @property
+    def memory(self) -> Floats:
+        return self.evidence.memory(len(self.totals))
 
 
 @dataclass(slots=True)

@@ -6,8 +6,8 @@ Each delay below is scored by how well it explains when each arm's rewards follo
 
 import numpy as np
 
-from upperhand.policies.evidence import AWAITED, DELAY_FIT, EXPOSURE_SEEN, REWARD_SEEN, WAITING
 from upperhand.policies.inputs import Floats
+from upperhand.policies.memory import AWAITED, DELAY_FIT, EXPOSURE_SEEN, REWARD_SEEN, WAITING
 
 MEAN_DELAYS = np.array([[1.0], [6.0], [36.0], [216.0]])  # seconds
 LATE_SHARE = 0.7

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from upperhand.policies.evidence import dispersion_of, rewards, scale_of, scatter
 from upperhand.policies.inputs import Floats, Rules, Statistics
+from upperhand.policies.memory import dispersion_of, rewards, scale_of, scatter
 from upperhand.policies.posterior import chance_of_best
 
 Z_95 = 1.959964

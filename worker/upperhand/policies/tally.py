@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upperhand.policies import evidence
+from upperhand.policies import memory as evidence
 from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import Floats, Rules, Statistics
 

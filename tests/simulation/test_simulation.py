@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from upperhand.cli.app import main
-from upperhand.evaluation import simulation
-from upperhand.evaluation.simulation import Traffic, World, simulate
 from upperhand.policies import POLICIES, Counter, Rules
+from upperhand.simulation import Traffic, World, simulate
+from upperhand.simulation import runs as simulation
 
 FOUR = np.array([0.2, 0.4, 0.6, 0.8])
 TEN = np.linspace(0.01, 0.05, 10)

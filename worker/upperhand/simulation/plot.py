@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from upperhand.evaluation.simulation import Runs, World, standard_error
 from upperhand.policies.inputs import Floats
+from upperhand.simulation import Runs, World, standard_error
 
 MOST_ARMS_AS_BARS = 12
 MOST_BARS_WITH_NUMBERS = 24

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from upperhand.policies import MEMORY_WIDTH, Batch, Counter, Rules, Statistics, choose, review
+from upperhand.policies import Batch, Counter, Evidence, Rules, Statistics, choose
 from upperhand.policies.compiled import kernel
-from upperhand.policies.evidence import (
+from upperhand.policies.inputs import Floats, Ints
+from upperhand.policies.memory import (
     EXPOSURE,
     OBSERVED,
     PULLS,
@@ -17,7 +18,6 @@ from upperhand.policies.evidence import (
     SELECTIONS,
     SHOWN,
 )
-from upperhand.policies.inputs import Floats, Ints
 
 CURVE_POINTS = 100
 
@@ -102,8 +102,8 @@ def _run(
     progress: Callable[[int], object],
 ) -> tuple[Floats, ...]:
     arms, decisions, sizes = len(world.rates), traffic.decisions, world.sizes
-    totals, memory = np.zeros((arms, len(Counter))), np.zeros((arms, MEMORY_WIDTH))
-    statistics = Statistics(totals, memory, np.ones(arms), np.ones(arms, np.bool_))
+    totals, evidence = np.zeros((arms, len(Counter))), Evidence()
+    statistics = Statistics(totals, evidence, np.ones(arms), np.ones(arms, np.bool_))
     earned, curve = np.zeros((2, arms)), np.zeros((2, min(CURVE_POINTS, decisions)))
     later = world.rates if world.later_rates is None else world.later_rates
     rates = np.array([world.rates, later], np.float64)
@@ -115,11 +115,11 @@ def _run(
     batch = Batch(traffic.batch, float(traffic.selectors))
     _seed(int(rng.integers(2**32)))
 
+    evidence.catch_up(totals, 1)
     reviewed = told = 0
     for done in range(0, decisions, at_once):
         if done - reviewed >= traffic.per_second:
-            elapsed = (done - reviewed) / traffic.per_second
-            statistics.memory = review(rules, totals, statistics.memory, elapsed)
+            evidence.review(rules, totals, 1 + round(1000 * done / traffic.per_second))
             reviewed = done
         if done - told >= 1000:
             progress(done - told)
