@@ -7,14 +7,13 @@ from numpy.typing import NDArray
 
 from upperhand.factorization import Model, Rows, Settings, train
 from upperhand.policies import (
-    MEMORY_WIDTH,
     Affinity,
     Batch,
     Counter,
+    Evidence,
     Rules,
     Statistics,
     choose,
-    review,
 )
 from upperhand.runtime.user_keys import user_keys
 
@@ -53,8 +52,8 @@ def play(rates: NDArray[np.float64], loop: Loop, seed: int) -> Result:
     arm, clicked = np.zeros(loop.decisions, np.int32), np.zeros(loop.decisions, bool)
 
     rules = Rules(pull_at_selection=True)
-    totals, memory = np.zeros((arms, len(Counter))), np.zeros((arms, MEMORY_WIDTH))
-    statistics = Statistics(totals, memory, np.ones(arms), np.ones(arms, bool))
+    totals, evidence = np.zeros((arms, len(Counter))), Evidence()
+    statistics = Statistics(totals, evidence, np.ones(arms), np.ones(arms, bool))
     model: Model | None = None
     trainings = served = 0
     for start in range(0, loop.decisions, loop.batch):
@@ -77,8 +76,17 @@ def play(rates: NDArray[np.float64], loop: Loop, seed: int) -> Result:
         arrived = clicked[recent] & (start <= arrival) & (arrival < now.stop)
         clicks = np.bincount(arm[recent][arrived], minlength=arms)
         totals[:, (Counter.REWARD_SUM, Counter.REWARD_SQUARES)] += clicks[:, None]
-        statistics.memory = review(rules, totals, statistics.memory, loop.batch)
+        exposure = 1 if choices.affinity is None else choices.affinity
+        evidence.add(_observations(choices.arm, time[now], 0, 1, exposure, 0))
+        opened, waited = time[recent][arrived], wait[recent][arrived]
+        evidence.add(_observations(arm[recent][arrived], opened, waited, 0, 0, 1))
+        evidence.review(rules, totals, now.stop)  # a decision takes a millisecond
     return Result(float((rates.max(1)[user] - rates[user, arm]).sum()), trainings, served)
+
+
+def _observations(arm, opened, delay, count, exposure, clicks) -> NDArray[np.float64]:
+    columns = np.broadcast_arrays(arm, opened, delay, count, exposure, clicks, clicks)
+    return np.column_stack(columns).astype(np.float64)
 
 
 def _affinity(model: Model, keys: NDArray[np.uint64], names: list[str]) -> Affinity:

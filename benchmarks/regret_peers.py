@@ -1,4 +1,4 @@
-"""MABWiser, River and Vowpal Wabbit, playing the worlds of regret.py.
+"""Plain Thompson sampling, MABWiser, River and Vowpal Wabbit, playing the worlds of regret.py.
 
 The libraries cannot count a pull now and its click later, so each gets every result, clicks and
 silences alike, after the world's delay. No real system learns of silence that soon.
@@ -8,35 +8,72 @@ from functools import partial
 
 import numpy as np
 
-# A library's state stands still during a batch, so it is asked this often and its answers repeated.
+# A peer's state stands still during a batch, so it is asked this often and its answers repeated.
 QUESTIONS = 50
 
 
 def play(make, world, traffic, high, seed):
-    """One run's regret."""
-    rng = np.random.default_rng(seed)
+    """The regret in each batch of one run."""
+    rng, size = np.random.default_rng(seed), traffic.batch
     peer, sizes = make(len(world.rates), high, seed), world.sizes
-    later = world.rates if world.later_rates is None else world.later_rates
-    regret, waiting = 0.0, np.empty((4, 0))
-    for done in range(0, traffic.pulls, traffic.batch):
-        rates = later if 2 * done >= traffic.pulls else world.rates
-        arms, chances = (np.resize(x, traffic.batch) for x in peer.choose(traffic.batch, rng))
-        worth = rates * sizes.mean(axis=1)
-        regret += (worth.max() - worth[arms]).sum()
-        rewards = sizes[arms, rng.integers(sizes.shape[1], size=len(arms))]
-        rewards *= rng.random(len(arms)) < rates[arms]
-        due = done + np.arange(len(arms)) + rng.exponential(traffic.delay, len(arms))
-        waiting = np.hstack([waiting, [due, arms, rewards, chances]])
-        arrived = waiting[0] < done + traffic.batch
+    lateness = np.ones(len(sizes)) if world.lateness is None else world.lateness
+    mean_sizes, regrets, waiting = sizes.mean(axis=1), [], np.empty((4, 0))
+    counts_at_once = hasattr(peer, "count")
+    for done in range(0, traffic.pulls, size):
+        rates, in_play = (
+            world.rates_at(done + (size - 1) / 2, traffic.pulls),
+            world.in_play_at(done),
+        )
+        arms, chances = (np.resize(x, size) for x in peer.choose(size, in_play, rng))
+        worth, is_bot = rates * mean_sizes, rng.random(size) < world.bot_share_at(done)
+        regrets.append((worth[in_play].max() - worth[arms[~is_bot]]).sum())
+        rewards = sizes[arms, rng.integers(sizes.shape[1], size=size)]
+        rewards *= (rng.random(size) < rates[arms]) | is_bot
+        due = done + np.arange(size) + rng.exponential(traffic.delay, size) * lateness[arms]
+        results = np.array([due, arms, rewards, chances])
+        if counts_at_once:
+            peer.count(arms)
+            results = results[:, rewards > 0]
+        waiting = np.hstack([waiting, results])
+        arrived = waiting[0] < done + size
         if arrived.any():
             _, arms, rewards, chances = waiting[:, arrived][:, waiting[0, arrived].argsort()]
             peer.learn(arms.astype(int), rewards, chances)
         waiting = waiting[:, ~arrived]
-    return regret
+    return np.array(regrets)
+
+
+class PlainThompson:
+    """Beta posteriors from flat priors on lifetime counts. A pull is 0 until its reward comes.
+
+    Amounts are divided by their dispersion, without which it would explore them far too long.
+    """
+
+    def __init__(self, arms, high, seed):
+        self.high, (self.pulls, self.sums, self.squares) = high, np.zeros((3, arms))
+
+    def choose(self, size, in_play, rng):
+        explained = (self.sums**2 / (self.pulls + 1)).sum()
+        dispersion = (self.squares.sum() - explained + 1e-12) / (
+            self.sums.sum() - explained + 1e-12
+        )
+        arms = in_play.nonzero()[0]
+        wins, losses = self.sums[arms] / dispersion, (self.pulls - self.sums)[arms] / dispersion
+        samples = rng.beta(1 + wins, 1 + losses, (min(size, QUESTIONS), len(arms)))
+        return arms[samples.argmax(axis=1)], 1.0
+
+    def count(self, arms):
+        self.pulls += np.bincount(arms, minlength=len(self.pulls))
+
+    def learn(self, arms, rewards, chances):
+        self.sums += np.bincount(arms, rewards / self.high, len(self.pulls))
+        self.squares += np.bincount(arms, (rewards / self.high) ** 2, len(self.pulls))
 
 
 class Mabwiser:
-    def __init__(self, policy, arms, high, seed):
+    """One of MABWiser's policies. All arms must be in play, as for the other libraries."""
+
+    def __init__(self, policy, arms, high, seed, **settings):
         from mabwiser.mab import MAB, LearningPolicy
 
         policies = {
@@ -44,12 +81,12 @@ class Mabwiser:
             "greedy": LearningPolicy.EpsilonGreedy,
             "ucb1": LearningPolicy.UCB1,
         }
-        self.bandit = MAB(list(range(arms)), policies[policy](), seed=seed)
+        self.bandit = MAB(list(range(arms)), policies[policy](**settings), seed=seed)
         self.bandit.fit(np.arange(arms), np.zeros(arms))
         self.high, self.rng = high, np.random.default_rng([seed, 1])
         self.binary = policy == "thompson"
 
-    def choose(self, size, rng):
+    def choose(self, size, in_play, rng):
         return self.bandit.predict(np.zeros((min(size, QUESTIONS), 1))), 1.0
 
     def learn(self, arms, rewards, chances):
@@ -59,6 +96,8 @@ class Mabwiser:
 
 
 class River:
+    """One of River's policies."""
+
     def __init__(self, policy, arms, high, seed):
         from river import bandit, preprocessing
 
@@ -73,7 +112,7 @@ class River:
         self.arms = list(range(arms))
         self.questions = 1 if policy in ("bayes", "ucb") else QUESTIONS
 
-    def choose(self, size, rng):
+    def choose(self, size, in_play, rng):
         return [self.bandit.pull(self.arms) for _ in range(min(size, self.questions))], 1.0
 
     def learn(self, arms, rewards, chances):
@@ -82,13 +121,15 @@ class River:
 
 
 class VowpalWabbit:
+    """Vowpal Wabbit's contextual bandit, with an arm's name as its one feature."""
+
     def __init__(self, options, arms, high, seed):
         from vowpalwabbit import Workspace
 
         self.model = Workspace(f"--cb_explore_adf {options} --quiet --random_seed {seed}")
         self.lines, self.high = [f"|a {arm}" for arm in range(arms)], high
 
-    def choose(self, size, rng):
+    def choose(self, size, in_play, rng):
         chances = np.array(self.model.predict(self.lines), np.float64)
         arms = rng.choice(len(chances), size, p=chances / chances.sum())
         return arms, chances[arms]
@@ -101,6 +142,8 @@ class VowpalWabbit:
 
 
 PEERS = {
+    "plain Thompson": PlainThompson,
+    **{f"MABWiser UCB1 {x}": partial(Mabwiser, "ucb1", alpha=x) for x in (0.02, 0.03, 0.04, 0.05)},
     "MABWiser Thompson": partial(Mabwiser, "thompson"),
     "MABWiser greedy": partial(Mabwiser, "greedy"),
     "MABWiser UCB1": partial(Mabwiser, "ucb1"),

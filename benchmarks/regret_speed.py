@@ -5,11 +5,12 @@ uv run python -m benchmarks.regret_speed
 
 import time
 from functools import partial
+from itertools import count
 
 import numpy as np
 
 from upperhand import policies
-from upperhand.policies import Batch, Counter, Eligibility, Rules, Statistics
+from upperhand.policies import Batch, Counter, Eligibility, Evidence, Observed, Rules, Statistics
 
 # Arms, requests, and how many arms each request lists as eligible (+) or excludes (-).
 CASES = [
@@ -32,17 +33,29 @@ def microseconds(call):
     return (time.process_time() - start) / calls * 1e6
 
 
+def one_second(totals, evidence, rates, clock, rng):
+    """Adds a row of pulls and late clicks for up to 2,000 arms, and reviews them."""
+    now, arms = next(clock), rng.permutation(len(totals))[:2000]
+    rows = np.full((len(arms), len(Observed)), 100.0)
+    rows[:, Observed.ARM], rows[:, Observed.OPENED] = arms, now - 5000
+    rows[:, Observed.DELAY] = rng.uniform(0, 5000, len(arms))
+    rows[:, Observed.REWARD :] = rng.binomial(100, rates[arms])[:, None]
+    totals[arms, : Counter.OBSERVED] += 100
+    totals[arms, Counter.OBSERVED : Counter.IMPORTED_PULLS] += rows[:, Observed.COUNT :]
+    evidence.add(rows)
+    evidence.review(Rules(), totals, now)
+
+
 def main():
     rng = np.random.default_rng(0)
-    columns = ["arms", "requests", "listed", *policies.POLICIES, "review", "summarise"]
+    columns = ["arms", "requests", "listed", *policies.POLICIES, "review", "summarise", "bytes"]
     print(*(f"{column:>10}" for column in columns))
     for arms, size, listed in CASES:
-        totals, pulls = np.zeros((arms, len(Counter))), rng.integers(50, 5000, arms)
-        totals[:, : Counter.REWARD_SUM] = pulls[:, None]
-        clicks = rng.binomial(pulls, rng.uniform(0.01, 0.05, arms))
-        totals[:, Counter.REWARD_SUM] = totals[:, Counter.REWARD_SQUARES] = clicks
-        memory = np.zeros((arms, policies.MEMORY_WIDTH))
-        statistics = Statistics(totals, memory, np.ones(arms), np.ones(arms, bool))
+        totals, evidence, clock = np.zeros((arms, len(Counter))), Evidence(), count(1000, 1000)
+        review = partial(one_second, totals, evidence, rng.uniform(0.01, 0.05, arms), clock, rng)
+        for _ in range(30):
+            review()
+        statistics = Statistics(totals, evidence, np.ones(arms), np.ones(arms, bool))
         batch = Batch(size)
         if listed:
             offsets = np.arange(size + 1, dtype=np.int32) * abs(listed)
@@ -53,10 +66,11 @@ def main():
                 partial(policies.choose, Rules(p), statistics, batch, rng)
                 for p in policies.POLICIES
             ),
-            partial(policies.review, Rules(), totals, memory, 1.0),
+            review,
             partial(policies.summarise, Rules(), statistics),
         ]
-        print(*(f"{x:10,.0f}" for x in (arms, size, listed, *map(microseconds, calls))))
+        print(*(f"{x:10,.0f}" for x in (arms, size, listed, *map(microseconds, calls))), end="")
+        print(f"{len(evidence.to_bytes()):11,}")
 
 
 if __name__ == "__main__":

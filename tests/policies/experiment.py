@@ -1,4 +1,4 @@
-"""An experiment's counters kept by hand, to drive the policies with no servers."""
+"""An experiment's counters and observations kept by hand, to drive the policies with no servers."""
 
 import numpy as np
 
@@ -23,10 +23,13 @@ def lists(rows, only=True):
 class Experiment:
     def __init__(self, arms, policy="ucb", seed=0, **rules):
         self.arms, self.rules, self.rng = arms, Rules(policy, **rules), np.random.default_rng(seed)
-        self.totals = np.zeros((arms, len(Counter)))
-        self.evidence, self.now = Evidence(), 10**12
-        self.evidence.catch_up(self.totals, self.now)
-        self.statistics = Statistics(self.totals, self.evidence, np.ones(arms), np.ones(arms, bool))
+        self.totals, self.now = np.zeros((arms, len(Counter))), 1_700_000_000_000
+        self.statistics = Statistics(self.totals, Evidence(), np.ones(arms), np.ones(arms, bool))
+        self.wait(0)
+
+    @property
+    def evidence(self):
+        return self.statistics.evidence
 
     def count(self, arms, weights=None):
         return np.bincount(arms, weights, self.arms)
@@ -39,18 +42,28 @@ class Experiment:
         self.totals[:, Counter.SELECTIONS] += self.count(arms[arms >= 0])
         return arms
 
-    def show(self, arms, rewards):
+    def observe(self, count, reward, squares=None, opened=None):
+        """Each arm's changes, for decisions that opened now unless `opened` says when."""
+        opened = self.now if opened is None else opened
+        changes = count, count, reward, reward if squares is None else squares
+        columns = np.arange(self.arms), opened, self.now - opened, *changes
+        rows = np.column_stack(np.broadcast_arrays(*columns)).astype(float)
+        self.totals[:, Counter.OBSERVED : Counter.IMPORTED_PULLS] += rows[:, 3:]
+        self.evidence.add(rows)
+        return self
+
+    def show(self, arms, rewards, weights=1.0):
         """A reward of NaN is a pull that was never rated."""
-        known = ~np.isnan(rewards)
         self.totals[:, [Counter.SHOWN, Counter.PULLS]] += self.count(arms)[:, None]
-        self.totals[:, [Counter.OBSERVED, Counter.EXPOSURE]] += self.count(arms[known])[:, None]
-        self.totals[:, Counter.REWARD_SUM] += self.count(arms[known], rewards[known])
-        self.totals[:, Counter.REWARD_SQUARES] += self.count(arms[known], rewards[known] ** 2)
+        known, rewards = ~np.isnan(rewards), np.nan_to_num(rewards)
+        changes = known, rewards, rewards**2
+        self.observe(*(self.count(arms, change * weights) for change in changes))
+        unweighted = [self.count(arms, x * (1 - weights)) for x in (known, *changes)]
+        self.totals[:, Counter.OBSERVED : Counter.IMPORTED_PULLS] += np.transpose(unweighted)
 
     def having(self, pulls, clicks):
-        self.totals[:, : Counter.REWARD_SUM] += np.reshape(pulls, (-1, 1))
-        self.totals[:, [Counter.REWARD_SUM, Counter.REWARD_SQUARES]] += np.reshape(clicks, (-1, 1))
-        return self
+        self.totals[:, : Counter.OBSERVED] += np.reshape(pulls, (-1, 1))
+        return self.observe(pulls, clicks)
 
     def importing(self, pulls, clicks):
         self.totals[:, Counter.IMPORTED_PULLS :] += np.transpose([pulls, clicks, clicks])
@@ -59,6 +72,7 @@ class Experiment:
     def wait(self, seconds=1.0):
         self.now += round(1000 * seconds)
         self.evidence.review(self.rules, self.totals, self.now)
+        return self
 
     def play(self, rates, batches, size=500, shown=1.0, eligibility=None, rewards=None):
         """Each arm's share of these batches, a second apart, with clicks that come at once."""

@@ -1,9 +1,10 @@
 """How far `ucb` gives an arm the benefit of doubt."""
 
+import numpy as np
 import pytest
 
 from tests.policies.experiment import Experiment
-from upperhand.policies import Counter, drift
+from upperhand.policies import Counter
 from upperhand.policies.bounding import bounds
 
 
@@ -18,18 +19,10 @@ def selling(pulls, sales, price, **rules):
     return experiment
 
 
-def test_two_arms_are_explored_no_more_than_ten_that_share_the_same_pulls():
-    two = Experiment(2).having([10_000, 90_000], [300, 2700])
-    ten = Experiment(10).having([10_000] * 10, [300] * 10)
-    assert widths(two)[0] == pytest.approx(widths(ten)[0], rel=0.01)
-
-
-def test_amounts_get_narrower_bounds_than_ratings_with_the_same_sums():
-    amounts, ratings = (
-        widths(selling([10_000] * 2, [300] * 2, 40, high=1000, silence_is_zero=silence))
-        for silence in (True, False)
-    )
-    assert amounts / ratings == pytest.approx(0.925, abs=0.02)
+def test_the_bound_is_wider_for_an_arm_that_has_had_less_than_its_part():
+    behind = Experiment(2).having([1000, 100_000], [30, 3000])
+    level = Experiment(2).having([1000, 1000], [30, 30])
+    assert widths(behind)[0] > 1.3 * widths(level)[0]
 
 
 def test_amounts_that_are_always_the_maximum_are_clicks():
@@ -38,16 +31,15 @@ def test_amounts_that_are_always_the_maximum_are_clicks():
     assert widths(selling(pulls, sales, 40, high=40)) == pytest.approx(40 * clicks)
 
 
-def test_a_loser_is_probed_half_as_much_for_amounts_as_for_clicks():
-    def owed(price):
-        experiment = selling([20_000, 200_000], [200, 10_000], price, high=1000)
-        drift.age(
-            experiment.totals.T,
-            experiment.totals[:, Counter.REWARD_SUM] / 1000,
-            experiment.statistics.memory.T,
-            1.0,
-        )
-        return bounds(experiment.rules, experiment.statistics, 1.0).weight[0]
-
-    assert owed(1000) == pytest.approx(40, rel=0.05)
-    assert owed(10) == pytest.approx(20, rel=0.1)
+@pytest.mark.parametrize("orders", [[40, 60], [15, 300], [500, 20]])
+@pytest.mark.parametrize("pulls", [30, 300])
+def test_after_two_orders_every_arm_is_still_explored(orders, pulls):
+    experiment = Experiment(3, high=1000)
+    experiment.show(
+        np.arange(3 * pulls) % 3, np.r_[orders[0], 0, 0, orders[1], [0] * (3 * pulls - 4)]
+    )
+    experiment.totals[:, Counter.SELECTIONS] = pulls
+    choices = [experiment.wait().choose(1) for _ in range(100)]
+    assert max(choice.propensity[0] for choice in choices) < 0.9
+    assert {choice.arm[0] for choice in choices} == {0, 1, 2}
+    assert experiment.summary().probability_best.max() < 0.8

@@ -154,7 +154,7 @@ def test_any_statistics_give_an_eligible_arm_and_leave_the_inputs_alone(policy, 
     assert np.all((summary.low <= summary.mean) & (summary.mean <= summary.high))
     assert summary.probability_best.sum() == pytest.approx(1 if playing else 0)
     experiment.wait()
-    assert np.isfinite(statistics.memory).all()
+    assert np.isfinite(experiment.evidence.estimates(5).arms).all()
 
 
 def test_a_summary_loads_neither_numba_nor_scipy(policy):

@@ -36,6 +36,15 @@ def test_live_traffic_overturns_a_million_imported_rows(policy):
     assert experiment.play([0.03, 0.03, 0.05], 10)[2] > 0.9
 
 
+@pytest.mark.parametrize("history", [[0.4, 0.03, 0.05], [0.4, 0.03, 0.005]])
+def test_biased_history_names_no_winner_and_live_traffic_soon_overrules_it(policy, history):
+    experiment = Experiment(3, policy).importing([5000] * 3, 5000 * np.array(history)).wait()
+    assert experiment.summary().mean == pytest.approx(history)
+    assert experiment.summary().probability_best == pytest.approx(1 / 3, abs=0.01)
+    assert experiment.play([0.01, 0.03, 0.06], 48, size=100)[0] < 0.2
+    assert experiment.play([0.01, 0.03, 0.06], 20, size=100)[2] > 0.8
+
+
 def test_history_with_no_weight_changes_nothing(policy):
     experiment = Experiment(2, policy, history_weight=0).importing([1e6] * 2, [9e5, 0])
     assert experiment.count(experiment.choose(2000).arm) == pytest.approx(1000, abs=80)

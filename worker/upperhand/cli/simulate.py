@@ -40,6 +40,27 @@ def simulate(
     later_rates: Annotated[
         str | None, typer.Option(metavar="LIST", help="The rates from halfway on.")
     ] = None,
+    joins: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="The decision at which each arm joins, as 0,0,20000."),
+    ] = None,
+    cycle: Annotated[
+        float,
+        typer.Option(metavar="SHARE", min=0, max=1, help="All rates rise and fall by this share."),
+    ] = 0.0,
+    cycle_length: Annotated[
+        float | None,
+        typer.Option(metavar="N", min=1, help="In decisions. Default: a tenth of all."),
+    ] = None,
+    sale: Annotated[
+        float, typer.Option(metavar="FACTOR", min=0, help="A sale multiplies all rates by this.")
+    ] = 1.0,
+    sale_from: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=MOST_DECISIONS, help="Default: halfway.")
+    ] = None,
+    sale_until: Annotated[
+        int, typer.Option(metavar="N", min=0, max=MOST_DECISIONS, show_default="the end")
+    ] = MOST_DECISIONS,
     show_rate: Annotated[
         float, typer.Option(metavar="SHARE", max=1, help="The share of selections ever shown.")
     ] = 1.0,
@@ -74,6 +95,7 @@ def simulate(
         if name not in POLICIES:
             raise BadInput(f"there is no policy {name!r}; there are {', '.join(POLICIES)}")
     numbers = {"delay": delay, "show-rate": show_rate, "half-life": half_life, "floor": floor}
+    numbers |= {"cycle": cycle, "cycle-length": cycle_length, "sale": sale}
     for option, number in numbers.items():
         if number is not None and not math.isfinite(number):
             raise BadInput(f"--{option} must be a finite number")
@@ -81,6 +103,13 @@ def simulate(
         raise BadInput("--show-rate must be above 0")
     if pulls > MOST_DECISIONS * show_rate:
         raise BadInput(f"--pulls / --show-rate may be at most {MOST_DECISIONS:,} decisions")
+    decisions = round(pulls / show_rate)
+    sale_from = decisions // 2 if sale_from is None else sale_from
+    if sale_until <= sale_from:
+        raise BadInput(f"--sale-until must come after --sale-from, which is {sale_from:,}")
+    if (highest := max(*first, *later) * (1 + cycle) * max(sale, 1)) > 1:
+        raise BadInput(f"--cycle and --sale would raise a rate to {highest:.0%}")
+    joining = None if joins is None else np.array(_read_joins(joins, len(first)))
     batch = batch or min(max(pulls // 1000, 1), 10_000)
     if batch * selectors > MOST_AT_ONCE:
         raise BadInput(f"--batch times --selectors may be at most {MOST_AT_ONCE:,}")
@@ -93,7 +122,16 @@ def simulate(
 
     from upperhand import simulation
 
-    world = simulation.World(np.array(first), None if later_rates is None else np.array(later))
+    world = simulation.World(
+        np.array(first),
+        None if later_rates is None else np.array(later),
+        joins=joining,
+        cycle=cycle,
+        cycle_length=cycle_length or decisions / 10,
+        sale=sale,
+        sale_from=sale_from,
+        sale_until=sale_until,
+    )
     traffic = simulation.Traffic(pulls, batch, delay, show_rate, selectors)
     seconds = None if half_life is None else half_life / traffic.per_second
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
@@ -126,8 +164,22 @@ def simulate(
             raise BadInput(f"--plot {plot}: {error.strerror}") from error
 
 
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^,\s]+" if "," in text else r"[^;\s]+", re.sub(r"\s+%", "%", text))
+
+
+def _read_joins(text: str, arms: int) -> list[float]:
+    words = _words(text)
+    if len(words) != arms or not all(word.isdecimal() for word in words):
+        raise BadInput(f"--joins needs a whole number for each of the {arms:,} arms")
+    joins = [float(word) for word in words]
+    if min(joins) > 0:
+        raise BadInput("--joins needs a 0, so that there is an arm to begin with")
+    return joins
+
+
 def _read_rates(option: str, text: str) -> list[float]:
-    words = re.findall(r"[^,\s]+" if "," in text else r"[^;\s]+", re.sub(r"\s+%", "%", text))
+    words = _words(text)
     if not 1 <= len(words) <= ARMS_IN_EXPERIMENT:
         raise BadInput(f"{option} needs between 1 and {ARMS_IN_EXPERIMENT:,} rates")
     rates = []

@@ -4,7 +4,7 @@ Importing this package costs only numpy. A policy's compiled code loads when it 
 """
 
 from upperhand.policies.choosing import choose, warm_up
-from upperhand.policies.evidence import Evidence, evidence_of_log
+from upperhand.policies.evidence import Evidence
 from upperhand.policies.heavy_users import UserWeights
 from upperhand.policies.holdout import in_holdout
 from upperhand.policies.inputs import (
@@ -19,6 +19,7 @@ from upperhand.policies.inputs import (
     Totals,
 )
 from upperhand.policies.registry import POLICIES
+from upperhand.policies.replay import evidence_of_log
 from upperhand.policies.summary import Summary, summarise
 
 __all__ = [

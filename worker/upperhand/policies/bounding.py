@@ -5,29 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upperhand.policies import memory as evidence
 from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import Flags, Floats, Rules, Statistics
-from upperhand.policies.lateness import MOST_AWAITED
-from upperhand.policies.memory import AWAITED, OLD_EXPOSURE, OLD_REWARD, OLD_SELECTIONS, WITNESS
-from upperhand.policies.tally import EXPECTED, EXPOSURE, REWARD, tally
+from upperhand.policies.rewards import click_size
+from upperhand.policies.tally import EXPECTED, EXPOSURE, OWED, REWARD, tally
 
-PRIOR_CLICKS = 4.5  # the prior weighs as many pulls as the best arm needs for this many clicks
-BOLDNESS = 1.75
-FEWEST_ARMS = 10.0  # with fewer, an even share is so large that aiming at it explores too much
-
-# An amount's dispersion comes mostly from its largest values, but an arm looks bad for lack of
-# ordinary ones. So the prior and the doubt count in smaller clicks, and the bound is narrower.
-AMOUNT_CLICK = 0.5
-AMOUNT_BOLDNESS = 0.85
-
-# A probe asks whether an arm's recent mean has passed a bar: this far from its mean toward the
-# best one, and at least this many times its old odds. Each arm starts with some benefit of doubt.
-BAR_TOWARD_BEST = 0.25
-BAR_ODDS = 2.0
-DOUBT_CLICKS = 0.8
-
-_live_reward = step(evidence.live_reward)
+PRIOR_CLICKS = 5.0  # the prior weighs as many pulls as the best arm needs for this many clicks
+BOLDNESS = 2.1
+# The bound is widest for arms with less than a fair weight: all pulls, over 2.5 (arms + 3).
+FAIR_DIVISOR, EXTRA_ARMS = 2.5, 3.0
+# Even one request is shared as if planning until some arm's evidence has grown by this factor.
+# That keeps close rivals in the same periods, and gives estimates from the log more than one arm.
+LOOK_AHEAD = 2.5
 
 
 class Bounds(NamedTuple):
@@ -49,36 +38,27 @@ def bounds(rules: Rules, statistics: Statistics, decisions: float) -> Bounds:
     table, dispersion, answer_rate = tally(rules, statistics)
     arms = len(statistics.in_play)
     result = Bounds(np.empty(arms), np.empty(arms), np.empty(arms), answer_rate)
-    _bound(
-        table,
-        statistics.totals,
-        statistics.memory,
-        statistics.unit_reward,
-        statistics.in_play,
-        evidence.scale_of(rules),
-        dispersion,
-        1.0 - dispersion if rules.silence_is_zero else 0.0,
-        decisions,
-        *result,
-    )
+    click = dispersion * click_size(rules.silence_is_zero, dispersion)
+    unit, in_play = statistics.unit_reward, statistics.in_play
+    _bound(table, unit, in_play, dispersion, click, decisions, *result)
     return result
 
 
 @step
-def _prior(table: Floats, click: float) -> tuple[float, float]:
-    """The mean of the arms' means, and how many pulls it should weigh."""
+def _prior(table: Floats, in_play: Flags, click: float) -> tuple[float, float]:
+    """The mean of the means of the arms in play, and how many pulls it should weigh."""
     pooled, best, weight = 0.5, 1.0, 1.0
     for _ in range(4):
         weight = PRIOR_CLICKS * click / best
         rates, trust = 0.5e-3 * click, 1e-3
         for arm in range(table.shape[1]):
-            shrink = 1.0 / (table[EXPOSURE, arm] + weight)
+            shrink = in_play[arm] / (table[EXPOSURE, arm] + weight)
             rates += table[REWARD, arm] * shrink
             trust += table[EXPOSURE, arm] * shrink
         pooled = best = min(rates / trust, 0.999)
         for arm in range(table.shape[1]):
-            if table[REWARD, arm] + weight * pooled > best * (table[EXPOSURE, arm] + weight):
-                best = (table[REWARD, arm] + weight * pooled) / (table[EXPOSURE, arm] + weight)
+            shrunk = (table[REWARD, arm] + weight * pooled) / (table[EXPOSURE, arm] + weight)
+            best = max(best, shrunk * in_play[arm])
     return pooled, weight
 
 
@@ -92,61 +72,37 @@ def _width(mean: float, reach: float) -> float:
 @kernel
 def _bound(
     table: Floats,
-    totals: Floats,
-    memory: Floats,
     unit: Floats,
     in_play: Flags,
-    scale: evidence.Scale,
     dispersion: float,
-    amounts: float,
+    click: float,
     decisions: float,
     mean: Floats,
     upper: Floats,
     weight: Floats,
     answer_rate: float,
 ) -> None:
-    """`amounts` is 0 for clicks and ratings, and near 1 for amounts well below their maximum."""
-    click = dispersion * (1.0 - amounts * (1.0 - AMOUNT_CLICK))
-    boldness = BOLDNESS * dispersion * (1.0 - amounts * (1.0 - AMOUNT_BOLDNESS))
-    pooled, prior = _prior(table, click)
+    pooled, prior = _prior(table, in_play, click)
     # Arms that get no traffic, such as those never eligible, must not make the others timid.
     arms, total = 0.0, decisions * answer_rate
     for arm in range(len(unit)):
         if in_play[arm]:
             arms += min(2.0 * table[EXPECTED, arm] / prior, 1.0)
             total += table[EXPECTED, arm]
-    fair_weight = total / max(arms, FEWEST_ARMS) + prior
+    fair_weight = total / (FAIR_DIVISOR * (arms + EXTRA_ARMS)) + prior
 
     best = best_upper = 0.0
     for arm in range(len(unit)):
-        exposure = table[EXPOSURE, arm]
-        exposure -= min(memory[arm, AWAITED], MOST_AWAITED * exposure)
-        rate = min((table[REWARD, arm] + prior * pooled) / (exposure + prior), 0.999999)
+        rate = min((table[REWARD, arm] + prior * pooled) / (table[EXPOSURE, arm] + prior), 0.999999)
         weight[arm] = table[EXPECTED, arm] + prior
-        budget = boldness * math.sqrt(math.log(1.0 + fair_weight / weight[arm]))
+        budget = BOLDNESS * dispersion * math.sqrt(math.log(1.0 + fair_weight / weight[arm]))
         mean[arm] = unit[arm] * rate
         upper[arm] = mean[arm] + unit[arm] * _width(rate, 2.0 * budget / weight[arm])
         if in_play[arm] and mean[arm] > best:
             best, best_upper = mean[arm], upper[arm]
 
-    # An arm is owed pulls until its recent mean is back under the bar, so each click buys more.
+    # An arm that is owed probes gets a bound that is level with the best arm's after just those.
     for arm in range(len(unit)):
-        if upper[arm] >= best_upper or unit[arm] <= 0.0:
-            continue
-        recent = totals[arm, evidence.EXPOSURE] - memory[arm, OLD_EXPOSURE]
-        recent_reward = _live_reward(totals[arm], scale) - memory[arm, OLD_REWARD]
-        selected = totals[arm, evidence.SELECTIONS] - memory[arm, OLD_SELECTIONS]
-        old = max(table[EXPOSURE, arm] - recent, 0.0)
-        old_reward = max(table[REWARD, arm] - recent_reward, 0.0)
-        old_rate = min((old_reward + prior * pooled) / (old + prior), 1.0)
-        bar = max(
-            (mean[arm] + BAR_TOWARD_BEST * (best - mean[arm])) / unit[arm],
-            BAR_ODDS * old_rate / (1.0 + (BAR_ODDS - 1.0) * old_rate),
-        )
-        doubt = DOUBT_CLICKS * click * min(2.0 * old / prior, 1.0)
-        doubt += dispersion * memory[arm, WITNESS]
-        owed = (recent_reward + doubt) / bar - max(recent, selected * answer_rate)
-        if owed > 1e-6 and best < unit[arm]:
-            # After `owed` more pulls this bound is level with the best arm's.
-            upper[arm] = mean[arm] + math.sqrt(2.0) * (best_upper - mean[arm])
-            weight[arm] = owed
+        if table[OWED, arm] > 1e-6 and upper[arm] < best_upper and best < unit[arm]:
+            upper[arm] = mean[arm] + math.sqrt(2.0 + LOOK_AHEAD) * (best_upper - mean[arm])
+            weight[arm] = table[OWED, arm] / (1.0 + LOOK_AHEAD)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from upperhand.policies.estimates import traffic
 from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
-from upperhand.policies.memory import traffic
 from upperhand.policies.menus import Menus
 from upperhand.policies.tally import ROWS, TRIES
 from upperhand.policies.ucb1 import pick_by
@@ -29,6 +29,8 @@ def pick(
 
 def _tries(statistics: Statistics) -> Floats:
     """Imported history is left out: it must not keep an arm from its share of live traffic."""
-    selections, shown, pulls, _ = traffic(statistics.totals.T, statistics.memory.T)
+    arms = len(statistics.totals)
+    forgotten = statistics.evidence.estimates(arms).forgotten[:arms]
+    selections, shown, pulls, _ = traffic(statistics.totals.T, forgotten.T)
     tries: Floats = selections + np.maximum(pulls - shown, 0.0)
     return tries

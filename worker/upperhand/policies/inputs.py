@@ -80,10 +80,6 @@ class Statistics:
     unit_reward: Floats
     in_play: Flags
 
-    @property
-    def memory(self) -> Floats:
-        return self.evidence.memory(len(self.totals))
-
 
 @dataclass(slots=True)
 class Eligibility:
@@ -99,6 +95,8 @@ class Eligibility:
 
 @dataclass(slots=True)
 class Batch:
+    """The requests that are decided together."""
+
     size: int
     crowd: float = 1.0
     """How many selectors decide on these same statistics at once."""
@@ -109,6 +107,8 @@ class Batch:
 
 @dataclass(slots=True)
 class Choices:
+    """The answer to each request of a batch."""
+
     arm: Ints
     """`NO_ARM`, with a propensity of 0, where there is nothing to offer."""
     propensity: Floats

@@ -14,6 +14,8 @@ from upperhand.policies.inputs import NO_ARM, Batch, Flags, Floats, Ints
 
 
 class Menus(NamedTuple):
+    """Each request's eligible arms, and the draws made for it so far."""
+
     offsets: Ints
     listed: Ints
     """As in `Eligibility`, but with no repeats and no arms out of play."""

@@ -34,13 +34,15 @@ class PolicyModule(Protocol):
 
 @dataclass(frozen=True)
 class Policy:
+    """A registered policy, whose module is imported when it is first used."""
+
     module_name: str
     floor: float = 0.0
     """The floor of an experiment that sets none."""
     personal: bool = False
     """Whether it uses the model's affinities."""
     watchful: bool = False
-    """Whether `review` looks for drift and for late rewards on its behalf."""
+    """Whether a review plans probes for it, and drops the record of an arm that has changed."""
 
     @cached_property
     def module(self) -> PolicyModule:

@@ -10,11 +10,12 @@ from upperhand.policies.compiled import kernel
 from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle
 from upperhand.policies.posterior import chance_of_best
-from upperhand.policies.tally import EXPOSURE, REWARD, tally
+from upperhand.policies.tally import EXPOSURE, IMPORTED, REWARD, tally
 
 ROUNDS = 32  # samples of every arm behind one request's choice
 FEWEST_ROUNDS = 16
 DECISIONS_A_ROUND = 8  # in a large batch: sampling is most of the cost, and shares stay unbiased
+HISTORY_CLICKS = 2.0  # history narrows a posterior no more than so many clicks of the best arm
 MOST_SAMPLES = 16_000  # in one batch, unless the fewest rounds need more
 
 
@@ -55,6 +56,10 @@ def pick(
 def _posteriors(rules: Rules, statistics: Statistics, arms: Ints) -> tuple[Floats, Floats, Floats]:
     table, dispersion, _ = tally(rules, statistics)
     table = table.take(arms, axis=1) / dispersion
+    if table[IMPORTED].any():
+        exposure = table[EXPOSURE] + 1e-9
+        most = HISTORY_CLICKS / max((table[REWARD] / exposure).max(), 1e-9)
+        table *= 1.0 - np.maximum(table[IMPORTED] - most, 0.0) / exposure
     losses = np.maximum(table[EXPOSURE] - table[REWARD], 0.0)
     return 1.0 + table[REWARD], 1.0 + losses, statistics.unit_reward[arms]
 

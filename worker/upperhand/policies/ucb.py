@@ -4,16 +4,13 @@ import math
 
 import numpy as np
 
-from upperhand.policies.bounding import bounds
+from upperhand.policies.bounding import LOOK_AHEAD, bounds
 from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import Flags, Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle, shortlist
 
 __all__ = ["bounds", "narrow", "pick", "shares", "weigh"]
 
-# Even one request is shared as if planning until some arm's evidence has grown by this fraction.
-# That damps the effect of late rewards, and gives estimates from the log more than one arm.
-LOOK_AHEAD = 0.5
 WIDTH_AHEAD = 1.0 / math.sqrt(1.0 + LOOK_AHEAD)
 
 

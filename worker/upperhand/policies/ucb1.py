@@ -50,7 +50,7 @@ def pick_by(
 
 
 def _worth(rules: Rules, statistics: Statistics) -> Floats:
-    table = tally(rules, statistics).table[: REWARD + 1]
+    table = tally(rules, statistics, lifetime=True).table[: REWARD + 1]
     table[REWARD] *= statistics.unit_reward
     return table
 

@@ -1,5 +1,6 @@
-"""Plays the service's own policy code against a world whose truth is known."""
+"""Plays the service's own policies and judge against a world whose truth is known."""
 
-from upperhand.simulation.runs import Runs, Traffic, World, simulate, standard_error
+from upperhand.simulation.runs import Runs, run_once, simulate, standard_error
+from upperhand.simulation.world import Bot, Traffic, World
 
-__all__ = ["Runs", "Traffic", "World", "simulate", "standard_error"]
+__all__ = ["Bot", "Runs", "Traffic", "World", "run_once", "simulate", "standard_error"]

@@ -45,10 +45,11 @@ def draw(title: str, world: World, results: dict[str, Runs]) -> Figure:
         if few:
             labels = [f"{place}\n{100 * rate:.3g}%" for place, rate in enumerate(world.rates, 1)]
             axes.set_xticks(places, labels)
+    # On a linear scale the few pulls of a poor arm would look like none.
+    pulls.set_yscale("symlog", linthresh=1, linscale=0.3)
+    pulls.set(ylim=(0, 2 * max(pulls.get_ylim()[1], 1)), ylabel="logarithmic scale")
+    conversions.set_ylim(bottom=0)
     for axes in pulls, conversions:
-        # On a linear scale the few pulls of a poor arm would look like none.
-        axes.set_yscale("symlog", linthresh=1, linscale=0.3)
-        axes.set(ylim=(0, 2 * max(axes.get_ylim()[1], 1)), ylabel="logarithmic scale")
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     regret.set(title="Regret over time, within two standard errors", xlabel="pulls")
     regret.set(xlim=(0, None), ylim=(0, None))
