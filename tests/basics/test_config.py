@@ -132,3 +132,13 @@ in_an_experiment = tables.map(lambda t: {"experiments": {"e": {"count_on": "sele
 def test_any_table_is_a_configuration_or_bad_input(table):
     with contextlib.suppress(BadInput):
         assert isinstance(make_config(table), Config)
+
+
+def test_only_an_input_of_requests_starts_at_the_end_unless_it_says_otherwise():
+    def starts_at_end(kind, **start):
+        inputs = [{"kind": kind, "topic": "events", **start}]
+        return make_config({"inputs": inputs}).inputs[0].starts_at_end
+
+    assert starts_at_end("request") and starts_at_end("reward", start="end")
+    assert not starts_at_end("impression") and not starts_at_end("reward")
+    assert not starts_at_end("request", start="beginning")

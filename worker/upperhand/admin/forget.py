@@ -6,7 +6,7 @@ from upperhand.admin.models import open_shelf
 from upperhand.config import Config
 from upperhand.log.omissions import erase_users
 from upperhand.messages import check_name
-from upperhand.runtime.user_keys import user_keys
+from upperhand.runtime.user_keys import text_keys
 
 
 async def forget(config: Config, users: Sequence[str]) -> int:
@@ -14,6 +14,6 @@ async def forget(config: Config, users: Sequence[str]) -> int:
     for user in users:
         check_name(user, "a user")
     async with open_shelf(config) as shelf:
-        await erase_users(config, user_keys(users))
+        await erase_users(config, text_keys(users))
         contents = await shelf.settle()
     return sum(len(history.versions) for history in contents.histories.values())

@@ -104,6 +104,16 @@ class Input(Section):
     fields: dict[str, FieldPath] = Field(
         {}, description='Where each field is found: `{ id = "context.decision" }`.'
     )
+    start: Literal["end", "beginning"] | None = Field(
+        None,
+        description="Where a new input starts to read: `end` or `beginning`. "
+        "Default: the end for requests, else the beginning.",
+    )
+
+    @property
+    def starts_at_end(self) -> bool:
+        """Old requests would log pulls for arms that nobody saw, so they are skipped by default."""
+        return self.kind == "request" if self.start is None else self.start == "end"
 
     @model_validator(mode="after")
     def _maps_known_fields(self) -> Self:

@@ -15,7 +15,7 @@ from upperhand.files import Rewards, RowFile
 from upperhand.history import row_ids
 from upperhand.history.row_ids import Keys
 from upperhand.log.schema import identities
-from upperhand.runtime.user_keys import user_keys
+from upperhand.runtime.user_keys import text_keys
 
 STEP = 262_144
 NO_TIME = 0
@@ -124,7 +124,7 @@ def new_rows(file: RowFile, found: Survey, log: pa.Table) -> Flags:
 
 def _table_fingerprints(table: pa.Table) -> Keys:
     arm, names = numbered(table["arm"])
-    return _fingerprints(user_keys(names)[arm], array(table["reward"]))
+    return _fingerprints(text_keys(names)[arm], array(table["reward"]))
 
 
 def _fingerprints(arm_keys: Keys, reward: Floats) -> Keys:

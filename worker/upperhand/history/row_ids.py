@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from upperhand.runtime.user_keys import user_keys
+from upperhand.runtime.user_keys import text_keys
 
 Keys = NDArray[np.uint64]
 
@@ -19,9 +19,9 @@ PREFIX = b"row-"
 
 
 def keys_of(text: pa.Array) -> Keys:
-    """`user_keys`, with each distinct text hashed once."""
+    """`text_keys`, with each distinct text hashed once."""
     encoded = pc.dictionary_encode(text, null_encoding="encode")
-    keys: Keys = user_keys(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()]
+    keys: Keys = text_keys(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()]
     return keys
 
 

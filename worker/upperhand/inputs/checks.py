@@ -24,9 +24,11 @@ _DEPTH[list(b"[{")], _DEPTH[list(b"]}")] = 1, -1
 
 
 class Unusable(Exception):
-    def __init__(self, cause: Cause, reason: str) -> None:
+    """A message cannot be used. `place` is its index, where a list of messages was checked."""
+
+    def __init__(self, cause: Cause, reason: str, place: int = 0) -> None:
         super().__init__(reason[:1000])
-        self.cause = cause
+        self.cause, self.place = cause, place
 
 
 def check_shape(value: bytes, most_bytes: int = limits.MESSAGE_BYTES) -> None:

@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from upperhand.messages import Outcome, Propensity, RewardValue, to_milliseconds, to_time
 from upperhand.runtime import limits
-from upperhand.runtime.user_keys import user_keys
+from upperhand.runtime.user_keys import text_keys, user_keys
 from upperhand.streaming.runs import Record
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
@@ -129,7 +129,7 @@ def table_of(outcomes: Sequence[Outcome], entered: int = 0) -> pa.Table:
 
 def identities(ids: Sequence[str], times: Any) -> Any:
     """Stored segments hold identities, so this can never change."""
-    return user_keys(ids) + times.view(np.uint64) * _ODD
+    return text_keys(ids) + times.view(np.uint64) * _ODD
 
 
 def _table(fields: dict[str, list[Any]], times: Any, entered: Any) -> pa.Table:

@@ -1,15 +1,34 @@
-"""The 64-bit key by which the log, the models and the holdout know a user."""
+"""Which names mean a user, and the 64-bit key by which the log and the models know each."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 NO_USER = 0
+# Programs print these when they have no user. As one user, such traffic would swamp the others.
+NO_USER_NAMES = frozenset(
+    {"", "undefined", "null", "None", "NaN", "00000000-0000-0000-0000-000000000000"}
+)
+
+_TO_NONE: dict[Any, Any] = dict.fromkeys(NO_USER_NAMES)
+
+
+def known_users(users: Sequence[str | int | None]) -> list[str | None]:
+    """Each user as a string, or None where the message names nobody."""
+    if int in set(map(type, users)):
+        users = [str(user) if type(user) is int else user for user in users]
+    return list(map(_TO_NONE.get, users, users))
 
 
 def user_keys(users: Sequence[str | None]) -> NDArray[np.uint64]:
-    """Stored models hold these keys, so the hash can never change."""
-    keys = [xxh3_64_intdigest(user.encode()) if user else NO_USER for user in users]
+    """The `text_keys` of the users, and `NO_USER` where there is none."""
+    return text_keys(list(map(_TO_NONE.get, users, users)))
+
+
+def text_keys(texts: Sequence[str | None]) -> NDArray[np.uint64]:
+    """A hash of each text, or 0 for none. Logs and models hold these, so it can never change."""
+    keys = [xxh3_64_intdigest(text.encode()) if text else 0 for text in texts]
     return np.array(keys, dtype=np.uint64)

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from upperhand import metrics
 from upperhand.config import Config
+from upperhand.inputs.checks import Unusable
+from upperhand.messages import Message, Reward
 from upperhand.policies import warm_up
 from upperhand.recovery.startup import open_ledger
 from upperhand.runtime.health import health
 from upperhand.runtime.tasks import run_together
+from upperhand.selector.admission import check_arms, check_reward, settle_experiment
 from upperhand.selector.agent import Agent
 from upperhand.selector.checkpoints import Checkpointer
 from upperhand.selector.choosing import Chooser
@@ -76,7 +79,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         server = serving(
             config.http.bind,
             metrics.SELECTOR,
-            routes(config, keeper, direct, forwarder),
+            routes(config, _HttpBackend(keeper, direct, forwarder)),
             before_scrape=lambda: gauges.update(keeper.session, app.lag(), topics),
         )
         stack.push_async_callback(_leave_tidy, keeper, direct)
@@ -97,6 +100,26 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             _every(1.0, "review", Reviewer(chooser).review, keeper),
             asyncio.to_thread(warm_up, policies),
         )
+
+
+class _HttpBackend:
+    """The selector's parts, as the HTTP routes use them."""
+
+    def __init__(self, keeper: Keeper, direct: Direct, forwarder: Forwarder) -> None:
+        self._keeper = keeper
+        self.select, self.forward = direct.select, forwarder.send
+
+    async def check(self, messages: Sequence[Message]) -> None:
+        experiments = self._keeper.session.experiments
+        for place, message in enumerate(messages):
+            try:
+                settle_experiment(message, experiments)
+                if isinstance(message, Reward):
+                    check_reward(message, experiments)
+                check_arms(message, experiments)
+            except Unusable as error:
+                error.place = place
+                raise
 
 
 async def _every(

@@ -14,16 +14,14 @@ from upperhand import metrics
 from upperhand.config import Config, parse_address
 from upperhand.inputs.checks import DECODING_ERRORS, SURELY_SMALL, Unusable, check_shape
 from upperhand.inputs.decoding import M
-from upperhand.messages import Impression, Request, Reward
+from upperhand.messages import Impression, Message, Request, Reward
 from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput, Unreachable
-from upperhand.selector.admission import check_arms, check_reward, settle_experiment
-from upperhand.selector.direct import Direct
-from upperhand.selector.forwarding import Forwarder
-from upperhand.selector.recovery import Keeper
-from upperhand.selector.rendering import encode
+from upperhand.web.backend import Backend
 
 JSON = "application/json"
+
+encode = msgspec.json.Encoder().encode
 
 
 def check_exposure(config: Config) -> None:
@@ -40,22 +38,20 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def routes(
-    config: Config, keeper: Keeper, direct: Direct, forwarder: Forwarder
-) -> list[web.RouteDef]:
+def routes(config: Config, backend: Backend) -> list[web.RouteDef]:
     async def select(requests: list[Request]) -> list[Any]:
         started = time.perf_counter()
-        selections = await direct.select(requests) if requests else []
+        selections = await backend.select(requests) if requests else []
         metrics.HTTP_LATENCY.observe(time.perf_counter() - started)
         return list(map(msgspec.Raw, selections))
 
     topics = config.topics
     handlers: dict[str, _Route[Any]] = {
-        "select": _Route(Request, select, config, keeper),
+        "select": _Route(Request, select, config, backend),
         "impressions": _Route(
-            Impression, partial(forwarder.send, topics.impressions), config, keeper
+            Impression, partial(backend.forward, topics.impressions), config, backend
         ),
-        "rewards": _Route(Reward, partial(forwarder.send, topics.rewards), config, keeper),
+        "rewards": _Route(Reward, partial(backend.forward, topics.rewards), config, backend),
     }
     return [web.post(f"/v1/{name}", route.handle) for name, route in handlers.items()]
 
@@ -73,11 +69,11 @@ class _Route(Generic[M]):
         kind: type[M],
         use: Callable[[list[M]], Awaitable[list[Any] | None]],
         config: Config,
-        keeper: Keeper,
+        backend: Backend,
     ) -> None:
         self._decode = msgspec.json.Decoder(kind | list[kind]).decode  # type: ignore[valid-type]
         self._use: Callable[[list[M]], Awaitable[list[Any] | None]] = use
-        self._keeper = keeper
+        self._backend = backend
         token = config.http.token
         self._token = token and token.get_secret_value().encode()
 
@@ -117,21 +113,26 @@ class _Route(Generic[M]):
         messages = decoded if many else [decoded]
         if len(messages) > limits.HTTP_BATCH:
             raise _Refused(413, f"a call takes at most {limits.HTTP_BATCH} messages")
-        experiments = self._keeper.session.experiments
-        for place, message in enumerate(messages):
-            try:
-                if len(body) > limits.MESSAGE_BYTES:
-                    check_shape(encode(message))
-                settle_experiment(message, experiments)
-                if isinstance(message, Reward):
-                    check_reward(message, experiments)
-                check_arms(message, experiments)
-            except Unusable as error:
-                raise _Refused(400, f"{error} - at `$[{place}]`" if many else str(error)) from None
+        try:
+            if len(body) > limits.MESSAGE_BYTES:
+                _check_sizes(messages)
+            await self._backend.check(messages)
+        except Unusable as error:
+            where = f" - at `$[{error.place}]`" if many else ""
+            raise _Refused(400, f"{error}{where}") from None
         answers = await self._use(messages)
         if answers is None:
             return 202, {"accepted": len(messages)}
         return 200, answers if many else answers[0]
+
+
+def _check_sizes(messages: list[Message]) -> None:
+    for place, message in enumerate(messages):
+        try:
+            check_shape(encode(message))
+        except Unusable as error:
+            error.place = place
+            raise
 
 
 @cache
