@@ -3,6 +3,7 @@
 from typing import Literal
 
 from upperhand.config import Config
+from upperhand.streaming.broker_clock import BrokerClock
 from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.topics import ensure_topics
@@ -19,6 +20,10 @@ class KafkaClients:
 
     def publisher(self, compression: Literal["lz4", "zstd"] | None = None) -> Publisher:
         return Publisher(self.config, compression)
+
+    def clock(self) -> BrokerClock:
+        """Enter it only once the topics exist."""
+        return BrokerClock(self)
 
     async def ensure_topics(self) -> None:
         await ensure_topics(self.config)

@@ -10,18 +10,12 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
     GroupCoordinatorNotAvailableError,
-    TopicAuthorizationFailedError,
 )
-from aiokafka.protocol.api import Request, RequestStruct, Response
-from aiokafka.protocol.metadata import MetadataRequest_v5
-from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
 
 from upperhand.config import Config
 from upperhand.streaming.connection import refusal
+from upperhand.streaming.metadata import describe_topics
 from upperhand.streaming.topics import admin_client, create_topics, plan_topics
-
-_OPERATION_BITS = {"Read": 3, "Write": 4}
-_TEXT = String("utf-8")
 
 
 @dataclass(frozen=True)
@@ -58,13 +52,15 @@ async def inspect_kafka(config: Config) -> KafkaFacts:
             return facts
 
         names = list(dict.fromkeys([*config.topics, *config.input_topics]))
-        answers = (await admin._send_request(_Metadata(names))).to_object()["topics"]
-        by_name = {answer["topic"]: answer for answer in answers}
-        existing = [name for name in names if by_name[name]["partitions"]]
+        found = await describe_topics(admin._client, names)
+        existing = [name for name in names if found[name].partitions]
         settings = await _settings(admin, existing)
-        facts.topics = {name: _facts(by_name[name], settings.get(name)) for name in existing}
-        hidden = TopicAuthorizationFailedError.errno
-        facts.hidden_topics = [name for name in names if by_name[name]["error_code"] == hidden]
+        for name in existing:
+            topic = found[name]
+            facts.topics[name] = TopicFacts(
+                topic.partitions, topic.replicas, set(topic.denied), settings.get(name)
+            )
+        facts.hidden_topics = [name for name in names if found[name].hidden]
         if missing := [
             name for name in config.topics if name not in existing + facts.hidden_topics
         ]:
@@ -75,16 +71,6 @@ async def inspect_kafka(config: Config) -> KafkaFacts:
         groups = (f"{config.prefix}.{role}" for role in ("selector", "trainer"))
         facts.denied_groups = [group for group in groups if await _is_denied(admin, group)]
         return facts
-
-
-def _facts(answer: dict[str, Any], settings: dict[str, str] | None) -> TopicFacts:
-    # A broker that does not know says nothing, or sets only the sign bit.
-    allowed = answer.get("operations", -1)
-    denied = {name for name, bit in _OPERATION_BITS.items() if not allowed >> bit & 1}
-    replicas = min(len(partition["replicas"]) for partition in answer["partitions"])
-    return TopicFacts(
-        len(answer["partitions"]), replicas, denied if allowed > 0 else set(), settings
-    )
 
 
 async def _settings(admin: AIOKafkaAdminClient, topics: Collection[str]) -> dict[str, Any]:
@@ -105,50 +91,3 @@ async def _is_denied(admin: AIOKafkaAdminClient, group: str) -> bool:
     except GroupCoordinatorNotAvailableError:
         pass  # Allowed: a new cluster has no coordinator until it is first asked for one.
     return False
-
-
-# aiokafka stops short of version 8 of the Metadata call, which adds what the account may do.
-
-
-class _MetadataResponseV8(Response):  # type: ignore[misc]
-    API_KEY, API_VERSION = 3, 8
-    _BROKER = ("node_id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT)
-    _PARTITION = (
-        ("error_code", Int16),
-        *((name, Int32) for name in ("partition", "leader", "leader_epoch")),
-        *((name, Array(Int32)) for name in ("replicas", "isr", "offline_replicas")),
-    )
-    _TOPIC = (
-        ("error_code", Int16),
-        ("topic", _TEXT),
-        ("is_internal", Boolean),
-        ("partitions", Array(*_PARTITION)),
-        ("operations", Int32),
-    )
-    SCHEMA = Schema(
-        ("throttle_time_ms", Int32),
-        ("brokers", Array(*_BROKER)),
-        ("cluster_id", _TEXT),
-        ("controller_id", Int32),
-        ("topics", Array(*_TOPIC)),
-        ("cluster_operations", Int32),
-    )
-
-
-class _MetadataRequestV8(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 8, _MetadataResponseV8
-    SCHEMA = Schema(
-        ("topics", Array(_TEXT)),
-        *((name, Boolean) for name in ("create", "cluster_operations", "topic_operations")),
-    )
-
-
-class _Metadata(Request[MetadataRequest_v5 | _MetadataRequestV8]):  # type: ignore[misc]
-    API_KEY = 3
-
-    def __init__(self, topics: list[str]) -> None:
-        self._topics = topics
-
-    def build(self, version: Any) -> Any:
-        operations = (False, True) if version is _MetadataRequestV8 else ()
-        return version(self._topics, False, *operations)

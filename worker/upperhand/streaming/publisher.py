@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, islice, repeat
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
@@ -16,7 +16,7 @@ from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
 from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
-from upperhand.streaming.runs import Headers
+from upperhand.streaming.runs import LOG_APPEND_TIME, Headers, Partition
 
 BATCH_BYTES = 512 * 1024
 
@@ -37,6 +37,14 @@ class Parcel:
         return cls(topic, values, [key] * len(values), spread=spread_of(key))
 
 
+class Receipt(NamedTuple):
+    """What the broker confirms of the last record that a call wrote to one partition."""
+
+    offset: int
+    append_time: int | None
+    """The broker's timestamp. None if the topic keeps its producers' timestamps."""
+
+
 @lru_cache(maxsize=8192)
 def spread_of(key: bytes) -> int:
     hashed: int = murmur2(key)
@@ -44,6 +52,10 @@ def spread_of(key: bytes) -> int:
 
 
 class Publisher:
+    """An idempotent producer, which connects again by itself after a failure."""
+
+    RETRY_AFTER = 0.5
+
     def __init__(self, config: Config, compression: Literal["lz4", "zstd"] | None = None) -> None:
         self._kafka = config.kafka
         self._compression = compression
@@ -58,7 +70,7 @@ class Publisher:
     async def __aexit__(self, *_: object) -> None:
         await self._discard(self._producer)
 
-    async def publish(self, parcels: Iterable[Parcel]) -> None:
+    async def publish(self, parcels: Iterable[Parcel]) -> dict[Partition, Receipt]:
         """Raises `Unreachable` if Kafka does not confirm. Some records may have arrived even so."""
         producer = self._producer
         try:
@@ -70,10 +82,9 @@ class Publisher:
                         sent = await producer.send_batch(batch, topic, partition=partition)
                         # Of several that fail together only the first is awaited.
                         sent.add_done_callback(_retrieve)
-                        deliveries.append(sent)
+                        deliveries.append((sent, batch.record_count()))
                 async with asyncio.timeout(2 * REQUEST_TIMEOUT):
-                    for delivery in deliveries:
-                        await delivery
+                    return dict([_receipt(await sent, size) for sent, size in deliveries])
         except Unreachable:
             # After a failed batch an idempotent producer's sequence numbers have a hole.
             await self._discard(producer)
@@ -99,7 +110,7 @@ class Publisher:
                 await self.publish(parcels)
             except Unreachable as error:
                 health.down("Kafka", str(error), seen_by="publisher")
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(self.RETRY_AFTER)
             else:
                 health.up("Kafka", seen_by="publisher")
                 return
@@ -136,6 +147,11 @@ class Publisher:
         if self._producer is producer:
             self._producer = None
         await client.close()
+
+
+def _receipt(batch: Any, size: int) -> tuple[Partition, Receipt]:
+    append_time = batch.timestamp if batch.timestamp_type == LOG_APPEND_TIME else None
+    return Partition(batch.topic, batch.partition), Receipt(batch.offset + size - 1, append_time)
 
 
 def _retrieve(delivery: asyncio.Future[Any]) -> None:

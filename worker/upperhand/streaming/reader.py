@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from upperhand.config import Config
 from upperhand.streaming.aiokafka_patches import close_consumer
 from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
+from upperhand.streaming.metadata import describe_topics
 from upperhand.streaming.runs import Partition, Record, take_runs
 
 Offsets = dict[Partition, int]
@@ -57,6 +58,12 @@ class Reader:
             for topic in topics
             for number in sorted(cluster.partitions_for_topic(topic) or ())
         ]
+
+    async def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
+        """Of those that exist. A recreated topic has a new id; before Kafka 2.8 all ids are ""."""
+        with reaching(self._kafka):
+            found = await describe_topics(self._consumer._client, topics)
+        return {name: topic.id for name, topic in found.items() if topic.partitions}
 
     async def start_offsets(self, partitions: Iterable[Partition]) -> Offsets:
         with reaching(self._kafka):

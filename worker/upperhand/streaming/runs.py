@@ -15,6 +15,9 @@ from upperhand.streaming.inflation import Unreadable, bound_inflation
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+CREATE_TIME, LOG_APPEND_TIME = 0, 1
+"""The values of a record's `timestamp_type`."""
+
 _RUN_BYTES = 48 << 20
 _RECORD_BYTES = 100
 _value = attrgetter("value")

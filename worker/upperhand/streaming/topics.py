@@ -28,8 +28,15 @@ def topic_settings(config: Config) -> dict[str, dict[str, str]]:
         # Bounds how long a deleted record, such as an erased model, stays on the broker.
         "max.compaction.lag.ms": str(24 * 3600 * 1000),
     }
-    kept = {topics.control, topics.log, topics.models}
-    return {topic: compacted if topic in kept else expiring for topic in topics}
+    stamped = compacted | {"message.timestamp.type": "LogAppendTime"}
+    kept = {topics.control: stamped, topics.log: compacted, topics.models: stamped}
+    return {topic: kept.get(topic, expiring) for topic in topics}
+
+
+def partition_counts(config: Config) -> dict[str, int]:
+    topics = config.topics
+    single = {topics.control: 1, topics.models: 1, topics.rejected: 1}
+    return dict.fromkeys(topics, config.kafka.partitions) | single
 
 
 @asynccontextmanager
@@ -63,9 +70,7 @@ async def plan_topics(
     admin: AIOKafkaAdminClient, config: Config, missing: list[str], existing: Container[str]
 ) -> dict[str, int]:
     """The number of partitions for each missing topic."""
-    topics = config.topics
-    counts = dict.fromkeys(topics, config.kafka.partitions)
-    counts |= {topics.control: 1, topics.models: 1, topics.rejected: 1}
+    topics, counts = config.topics, partition_counts(config)
     if topics.outcomes in existing:
         # Faust pairs each partition of a table's changelog with one of its source.
         [outcomes] = await admin.describe_topics([topics.outcomes])
