@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 from pydantic_settings import NoDecode
 
 from upperhand.runtime import limits
@@ -13,10 +13,15 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 def parse_duration(text: object) -> float:
     """Seconds, from a number and a unit such as "10m"."""
-    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*([smhd])\s*", str(text))
+    match = re.fullmatch(r"\s*(\d{1,10}(?:\.\d{1,9})?)\s*([smhd])\s*", str(text))
     if not match or float(match[1]) == 0:
         raise ValueError('expected a positive number and s, m, h or d, such as "10m"')
     return float(match[1]) * _UNITS[match[2]]
+
+
+def format_duration(seconds: float) -> str:
+    """As `parse_duration` reads it."""
+    return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
 
 
 class Address(NamedTuple):
@@ -41,7 +46,12 @@ def _as_list(value: object) -> object:
     return re.findall(r"[^\s,\"]+", value.strip("[]")) if isinstance(value, str) else value
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration), Field(le=36500 * 86400)]
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    Field(le=36500 * 86400),
+]
 HostPort = Annotated[str, AfterValidator(_checked_address)]
 HostPorts = Annotated[list[HostPort], NoDecode, BeforeValidator(_as_list)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]

@@ -1,7 +1,7 @@
 """Looks at topics outside any consumer group: their offsets, and scans of their records."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from typing import Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -85,7 +85,7 @@ class Reader:
 
     async def scan(
         self, start: Mapping[Partition, int], end: Mapping[Partition, int] | None = None
-    ) -> AsyncIterator[tuple[Partition, list[Record]]]:
+    ) -> AsyncGenerator[tuple[Partition, list[Record]], None]:
         """Yields each partition's records in order, up to `end` or to where it ends now."""
         end = await self.end_offsets(start) if end is None else end
         unfinished = {partition for partition, offset in start.items() if offset < end[partition]}

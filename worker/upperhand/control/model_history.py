@@ -1,0 +1,29 @@
+"""What the control topic says about one experiment's models."""
+
+from dataclasses import dataclass, field
+
+from upperhand.control.records import ModelVersion, RetrainRequest, Rollback, TrainingRun
+
+
+@dataclass
+class ModelHistory:
+    """An experiment's stored versions, its latest training run, and what people asked for."""
+
+    versions: dict[int, ModelVersion] = field(default_factory=dict)
+    run: TrainingRun | None = None
+    rollback: Rollback | None = None
+    retrain: RetrainRequest | None = None
+
+    @property
+    def serving(self) -> int | None:
+        wanted = self.rollback.version if self.rollback else self.run and self.run.chosen
+        return wanted if wanted in self.versions else None
+
+    @property
+    def last_version(self) -> int:
+        return max([self.run.last_version if self.run else 0, *self.versions])
+
+    @property
+    def retrain_is_wanted(self) -> bool:
+        answered = self.run and self.run.request
+        return self.retrain is not None and self.retrain.request != answered

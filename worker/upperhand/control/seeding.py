@@ -1,0 +1,89 @@
+"""Brings the configuration file's experiments into the control topic."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from upperhand.config import Config, Experiment
+from upperhand.control.follower import ControlFollower
+from upperhand.control.records import ExperimentRecord, Scale
+from upperhand.control.state import ControlState
+from upperhand.control.writer import write_control
+from upperhand.runtime.errors import BadInput
+from upperhand.streaming.clients import KafkaClients
+
+
+async def seed_experiments(
+    clients: KafkaClients,
+    follower: ControlFollower,
+    experiments: Mapping[str, Experiment],
+    now_ms: int,
+    overwrite: bool,
+) -> None:
+    """Writes the experiments that have no settings yet, and with `overwrite` all that differ.
+
+    If any reward scale has changed, it raises `BadInput` and writes nothing.
+    """
+    await follower.catch_up()
+    check_scales(follower.state, experiments)
+    changed = []
+    for name, experiment in experiments.items():
+        known = follower.state.experiment_records.get(name)
+        may_write = overwrite or known is None or known.settings is None
+        if may_write and (record := record_of(name, experiment, now_ms, known)) != known:
+            changed.append(record)
+    await write_control(clients, *changed, delete=follower.unused_parts(now_ms))
+    await follower.catch_up()
+
+
+async def retire_experiments(
+    clients: KafkaClients, follower: ControlFollower, keep: Collection[str]
+) -> None:
+    """Retires every experiment that `keep` does not name."""
+    await follower.catch_up()
+    records = follower.state.experiment_records.values()
+    retired = [replace(r, retired=True) for r in records if r.name not in keep and not r.retired]
+    await write_control(clients, *retired)
+    await follower.catch_up()
+
+
+def record_of(
+    name: str, experiment: Experiment, now_ms: int, earlier: ExperimentRecord | None = None
+) -> ExperimentRecord:
+    """The record that puts these settings into force, and remembers the earlier windows."""
+    windows, window = list(earlier.windows) if earlier else [], round(experiment.window * 1000)
+    if not windows or windows[-1][1] != window:
+        windows.append((max(now_ms, windows[-1][0] if windows else 0), window))
+    settings = experiment.model_dump(mode="json", exclude_defaults=True)
+    return ExperimentRecord(name, scale_of(experiment), settings, windows)
+
+
+def known_experiments(state: ControlState, config: Config) -> dict[str, Experiment]:
+    """For commands: the settings in force, and the file's for experiments that have not run."""
+    return config.experiments | state.experiments
+
+
+def find_experiment(state: ControlState, config: Config, name: str) -> Experiment:
+    """One of `known_experiments`. Raises `BadInput` if it is unknown or its scale has changed."""
+    experiments = known_experiments(state, config)
+    if name not in experiments:
+        known = ", ".join(list(experiments)[:20]) or "none"
+        raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
+    check_scales(state, {name: experiments[name]})
+    return experiments[name]
+
+
+def scale_of(experiment: Experiment) -> Scale:
+    return experiment.reward_type, experiment.low, experiment.high
+
+
+def check_scales(state: ControlState, experiments: Mapping[str, Experiment]) -> None:
+    for name, experiment in experiments.items():
+        if known := state.experiment_records.get(name):
+            keys = "reward_type", "min", "max"
+            for key, was, now in zip(keys, known.scale, scale_of(experiment), strict=True):
+                if was != now:
+                    raise BadInput(
+                        f"experiments.{name}.{key} was {was!r} and is now {now!r}, which would mix "
+                        "scales in its statistics; change it back, or use a new experiment name"
+                    )
