@@ -28,9 +28,9 @@ TABLES = [
 ]
 
 
-def score(make, kind, method, measures, seed):
+def score(make, case, method, measures, seed):
     rng = np.random.default_rng(seed)
-    world = make(kind, rng)
+    world = make(case, rng)
     model = fit(world.rows, replace(world.settings, method=method), rng)
     predictions = worlds.predict_all(model, world.truth.shape)
     if world.settings.reward_type == "rating":
@@ -47,14 +47,14 @@ def main():
     arguments = parser.parse_args()
     methods = arguments.methods.split(",")
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    for title, make, kinds, measures in TABLES:
+    for title, make, cases, measures in TABLES:
         print(f"\n| {title} | {' | '.join(methods)} |\n|{'---|' * (len(methods) + 1)}")
-        for kind in kinds:
+        for case in cases:
             cells = []
             for method in methods:
-                means = np.mean([score(make, kind, method, measures, seed) for seed in seeds], 0)
+                means = np.mean([score(make, case, method, measures, seed) for seed in seeds], 0)
                 cells.append(" / ".join(f"{mean:.3f}" for mean in means))
-            print(f"| {kind} | {' | '.join(cells)} |", flush=True)
+            print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

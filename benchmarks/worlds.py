@@ -87,11 +87,13 @@ def chosen_ratings(choice, rng, shape=(600, 300), each=25):
     return World(rows, Settings(reward_type="rating", low=1, high=5), ratings)
 
 
-def click_rates(kind, rng, shape=(3000, 60), rank=6):
-    """For a closed loop. `kind` is "strong tastes", "weak tastes", "eight types" or "all alike"."""
+def click_rates(audience, rng, shape=(3000, 60), rank=6):
+    """Users by arms. `audience` is "strong tastes", "weak tastes", "eight types" or "all alike"."""
     users = rng.normal(size=(shape[0], rank)) / np.sqrt(rank)
-    if kind == "eight types":
+    if audience == "eight types":
         users = users[rng.integers(8, size=shape[0])]
-    strength = {"strong tastes": 1.0, "eight types": 1.0, "weak tastes": 0.5, "all alike": 0}[kind]
+    strength = {"strong tastes": 1.0, "eight types": 1.0, "weak tastes": 0.5, "all alike": 0}[
+        audience
+    ]
     appeal = 0.4 * rng.normal(size=shape[1]) + strength * users @ rng.normal(size=(rank, shape[1]))
     return 1 / (1 + np.exp(2.8 - appeal))

@@ -6,8 +6,8 @@ import pytest
 from benchmarks import worlds
 from benchmarks.debiasing import score, squared_error, top_five
 from upperhand.factorization import Settings, fit, train
-from upperhand.factorization.published import Damf
-from upperhand.factorization.terms import Sample
+from upperhand.factorization.damf import Damf
+from upperhand.factorization.method import TrainingSet
 
 
 def test_a_recommenders_knowledge_is_recovered_from_what_it_showed():
@@ -27,13 +27,30 @@ def test_exposure_that_says_nothing_costs_nothing(exposure):
     assert ours > 0.98 * plain
 
 
-@pytest.mark.parametrize("choice", ["what they liked", "what they disliked"])
-def test_ratings_are_corrected_in_the_direction_of_the_users_choice(choice):
-    [ours], [plain] = (
-        score(worlds.chosen_ratings, choice, method, [squared_error], seed=1)
+@pytest.mark.parametrize("choice", ["uniform", "what they liked", "what they disliked"])
+def test_predictions_keep_the_mean_of_the_ratings_that_users_gave(choice):
+    world = worlds.chosen_ratings(choice, np.random.default_rng(1), shape=(300, 150))
+    given = np.arange(len(world.rows)) % 5 > 0
+    columns = world.rows.user, world.rows.arm, world.rows.reward
+    rows = worlds.rows_of(*(c[given] for c in columns), elsewhere=True, shape=world.truth.shape)
+    model = fit(rows, world.settings, np.random.default_rng(1))
+    user, arm, rating = (column[~given] for column in columns)
+    predictions = worlds.predict_all(model, world.truth.shape)[user, arm]
+    assert predictions.mean() == pytest.approx(rating.mean(), abs=0.07)
+
+
+def test_who_rated_what_improves_the_predicted_ratings():
+    rng = np.random.default_rng(0)
+    fan, niche = np.arange(600)[:, None] % 2, np.arange(100) % 2
+    truth = np.where(fan == niche, 3.8, 2.6)
+    arm = np.argsort(-1.5 * truth - rng.gumbel(size=truth.shape))[:, :6].ravel()
+    user = np.arange(600).repeat(6)
+    rows = worlds.rows_of(user, arm, rng.normal(truth[user, arm], 0.7), elsewhere=True)
+    ours, plain = (
+        worlds.predict_all(fit(rows, Settings(method, "rating", 1, 5), rng), truth.shape)
         for method in ("anchored", "unanchored")
     )
-    assert ours < 0.97 * plain
+    assert squared_error(ours, truth) < 0.8 * squared_error(plain, truth)
 
 
 def test_ratings_of_random_arms_keep_their_mean():
@@ -84,7 +101,7 @@ def test_damfs_adversary_learns_to_tell_logged_pairs_from_uniform_ones():
     rows = worlds.rows_of(user, arm, rng.integers(3, 6, len(user)), elsewhere=True)
     settings = Settings("damf", "rating", 1, 5)
     damf = Damf(settings, adversary_l2=0.1)
-    damf.fit(Sample.of(rows, np.ones(len(rows), bool), settings), rng)
+    damf.fit(TrainingSet.of(rows, np.ones(len(rows), bool), settings), rng)
     # It widens the gap to the model's positive ratings where nothing is logged, and closes it else.
     assert damf.adversary.predict(user, arm).mean() > 0.5
     assert damf.adversary.predict(user, arm ^ 1).mean() < -0.5

@@ -6,23 +6,30 @@ import numpy as np
 import pytest
 
 from benchmarks import worlds
-from upperhand.factorization import METHODS, Diverged, Settings, fit, train
+from upperhand.factorization import METHODS, Diverged, Settings, damf, fit, train
 from upperhand.runtime.errors import BadInput
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 
 SHAPE = (200, 10)
 LIKES = np.arange(SHAPE[0])[:, None] % 2 == np.arange(SHAPE[1]) % 2
-KINDS = {
+REWARD_TYPES = {
     "click": (Settings(reward_type="click"), 0.05, 0.3),
     "amount": (Settings(reward_type="amount", high=100_000), 2.0, 12.0),
     "rating": (Settings(reward_type="rating", low=-2, high=2), -1.0, 1.0),
 }
 
 
-def two_camps(kind, rng, count=20_000):
+@pytest.fixture(autouse=True)
+def fewer_steps(monkeypatch):
+    """These logs are small and clear, so the paper's methods need only a few of their steps."""
+    monkeypatch.setattr(damf, "_TURNS", 20)
+    monkeypatch.setattr(damf, "_TURNS_AVERAGED", 5)
+
+
+def two_camps(reward_type, rng, count=20_000):
     """Each user likes either the odd arms or the even ones."""
-    settings, cold, warm = KINDS[kind]
+    settings, cold, warm = REWARD_TYPES[reward_type]
     user, arm = rng.integers(SHAPE, size=(count, 2)).T
     truth = np.where(LIKES, warm, cold)
     means = truth[user, arm]
@@ -30,7 +37,7 @@ def two_camps(kind, rng, count=20_000):
         "click": lambda: rng.random(count) < means,
         "amount": lambda: (rng.random(count) < means / 40) * rng.exponential(40, count),
         "rating": lambda: means + rng.uniform(-1, 1, count),
-    }[kind]()
+    }[reward_type]()
     return (
         worlds.rows_of(user, arm, reward, elsewhere=False, time=np.arange(count)),
         settings,
@@ -38,10 +45,10 @@ def two_camps(kind, rng, count=20_000):
     )
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_clear_tastes_are_learned_and_predicted_in_the_rewards_own_units(method, kind):
+@pytest.mark.parametrize("reward_type", REWARD_TYPES)
+def test_clear_tastes_are_learned_and_predicted_in_the_rewards_own_units(method, reward_type):
     rng = np.random.default_rng(0)
-    rows, settings, truth = two_camps(kind, rng)
+    rows, settings, truth = two_camps(reward_type, rng)
     training = train(rows, replace(settings, method=method), rng)
     assert training.model
     assert training.score < training.baseline_score
@@ -63,8 +70,10 @@ def test_clear_tastes_are_learned_and_predicted_in_the_rewards_own_units(method,
 )
 def test_a_degenerate_log_gives_finite_predictions(method, user, arm, reward):
     rows = worlds.rows_of(user, arm, reward, elsewhere=True)
-    for kind in ("click", "rating") if METHODS[method](Settings()).multiplicative else ("rating",):
-        model = fit(rows, Settings(method, kind, rank=15), np.random.default_rng(0))
+    for reward_type in (
+        ("click", "rating") if METHODS[method](Settings()).multiplicative else ("rating",)
+    ):
+        model = fit(rows, Settings(method, reward_type, rank=15), np.random.default_rng(0))
         predictions = worlds.predict_all(model, (user.max() + 2, arm.max() + 2))
         assert ((predictions >= 0) & (predictions <= 1)).all()
         if np.ptp(reward * 1) == 0:

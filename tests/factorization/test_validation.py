@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -5,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import worlds
+from benchmarks import noise, worlds
 from upperhand.factorization import Settings, train
-from upperhand.factorization.validation import splits
+from upperhand.factorization.validation import Verdict, splits
 from upperhand.runtime.user_keys import NO_USER
 
 
@@ -57,6 +58,38 @@ def test_users_who_differ_only_in_keenness_get_no_model(reward_type, elsewhere, 
     training = train(rows, Settings(reward_type=reward_type), rng)
     assert training.model is None
     assert training.score == pytest.approx(training.baseline_score, rel=0.01)
+
+
+def test_logs_of_noise_get_no_model():
+    assert noise.served(range(1000, 1030), most_rows=1500).total() == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_four_orders_get_no_model_wherever_they_fall(seed):
+    rng = np.random.default_rng(seed)
+    time = np.arange(600) // 200
+    amounts = np.zeros(600)
+    amounts[[1, 2, 3, 206]] = 120, 1, 500, 66
+    rows = worlds.rows_of(
+        np.arange(600) % 300, rng.integers(3, size=600), amounts, elsewhere=False, time=time
+    )
+    training = train(rows, Settings(reward_type="amount", high=500), rng)
+    assert training.model is None
+    assert "too few of the held-out amounts" in training.reason
+
+
+@pytest.mark.parametrize(
+    ("score", "nats", "latest_nats", "ending"),
+    [
+        (0.969, 170, 50, "3.1% better than the baseline"),
+        (0.99996, 1, 1, "0.004% better than the baseline, which could be chance"),
+        (0.9, 30, -20, "10% better than the baseline, but the latest ones worse, so tastes .*"),
+        (1.0, 0, 0, "no better than the baseline"),
+    ],
+)
+def test_the_verdict_is_given_in_plain_words(score, nats, latest_nats, ending):
+    words = Verdict(score, 1.0, nats, latest_nats).describe("click")
+    assert re.fullmatch(f"the model predicts held-out clicks {ending}", words)
 
 
 def test_tastes_that_have_since_vanished_get_no_model():

@@ -115,7 +115,7 @@ def _favourites(
     log: pa.Table, names: list[str], model: Model, experiment: Experiment | None
 ) -> Codes:
     # Affinities favour what a user has not tried. This target does not explore.
-    model = replace(model, hopeful_factors=model.arm_factors, hopeful_means=model.arm_means)
+    model = replace(model, optimistic_factors=model.arm_factors, optimistic_means=model.arm_means)
     arm_rows = model.arm_rows(names)
     worth = model.arm_means[arm_rows] * unit_rewards(names, experiment).astype(np.float32)
     best = np.empty(len(log), np.intp)

@@ -10,24 +10,24 @@ _LEAST_RATE = 1e-12
 
 
 def calibrate(
-    values: Array, rewards: Array, older: Array, believed: Array, multiplicative: bool
+    values: Array, rewards: Array, older: Array, prior_weights: Array, multiplicative: bool
 ) -> Array:
-    """The intercept and then a weight for each column of `values`, which stay near `believed`.
+    """The intercept and then a weight for each column of `values`, which stay near `prior_weights`.
 
     Rewards drift, so the intercept is that of the rows that are not `older`.
     """
-    return _regress(np.c_[values, older], rewards, np.r_[believed, 0], multiplicative)[:-1]
+    return _regress(np.c_[values, older], rewards, np.r_[prior_weights, 0], multiplicative)[:-1]
 
 
-def _regress(values: Array, rewards: Array, believed: Array, multiplicative: bool) -> Array:
+def _regress(values: Array, rewards: Array, prior_weights: Array, multiplicative: bool) -> Array:
     """Least squares, or Poisson regression if the terms add up to a logarithm."""
     centre = values.mean(0)
     design = np.c_[np.ones(len(values)), values - centre]
-    start = np.r_[centre @ believed, believed]
+    start = np.r_[centre @ prior_weights, prior_weights]
     mean = max(rewards.mean(), _LEAST_RATE)
     noise = max(rewards.var(), _LEAST_RATE) / (mean if multiplicative else 1)
     # A weight is believed to within about a half.
-    stiffness = noise * np.diag(np.r_[1.0, np.full(len(believed), 4.0)])
+    stiffness = noise * np.diag(np.r_[1.0, np.full(len(prior_weights), 4.0)])
     weights: Array = start.copy()
     for _ in range(_NEWTON_STEPS):
         fitted = design @ weights
@@ -45,11 +45,11 @@ def _regress(values: Array, rewards: Array, believed: Array, multiplicative: boo
 
 
 def best_fit(
-    values: Array, rewards: Array, older: Array, believed: Array, multiplicative: bool
+    values: Array, rewards: Array, older: Array, prior_weights: Array, multiplicative: bool
 ) -> Array:
     """Each row's prediction under the weights that suit these rows."""
     values = np.c_[values, older]
-    weights = _regress(values, rewards, np.r_[believed, 0], multiplicative)
+    weights = _regress(values, rewards, np.r_[prior_weights, 0], multiplicative)
     return to_reward(weights[0] + values @ weights[1:], multiplicative)
 
 

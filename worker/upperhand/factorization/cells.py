@@ -64,7 +64,7 @@ class Cells:
 
     @cached_property
     def users(self) -> Array:
-        """Those that have a cell."""
+        """The users who have a cell."""
         return np.flatnonzero(self.user_pulls)
 
     @property
@@ -112,7 +112,7 @@ def _cores() -> int:
 
 
 def _read_only(column: Array, dtype: type) -> Array:
-    """Numba compiles once for each kind of array, so give it only one kind."""
+    """Numba compiles once for each type of array, so it is given only one type."""
     view: Array = np.ascontiguousarray(column, dtype).view()
     view.flags.writeable = False
     return view

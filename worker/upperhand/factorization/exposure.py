@@ -3,8 +3,6 @@
 This is a correspondence analysis of the rows that someone else chose. It never reads a reward.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from upperhand.factorization.cells import Array, Cells, kernel
@@ -14,60 +12,49 @@ _ITERATIONS = 8
 _CLEAR_OF_CHANCE = 1.1
 
 
-@dataclass(frozen=True)
-class Exposure:
-    """A user meets an arm about `1 + users[user] @ arms[arm]` times as often as others do."""
+def exposure_covariates(cells: Cells, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A row for each user and one for each arm. Those who meet often lie in the same direction.
 
-    users: Array
-    arms: Array
-    popularity: Array
-    """The logarithm of each arm's rows, over those of an average arm."""
+    An arm's first column is its popularity: the logarithm of its rows, over an average arm's.
+    """
+    sampled = cells.users[:: cells.stride]
+    users = np.zeros((len(cells.user_pulls), _DIMENSIONS), np.float32)
 
-    @classmethod
-    def none(cls, cells: Cells) -> "Exposure":
-        users, arms = len(cells.user_pulls), len(cells.arm_pulls)
-        return cls(np.zeros((users, 0), np.float32), np.zeros((arms, 0)), np.zeros(arms))
+    def round_trip(block: Array, arms: Array) -> Array:
+        returned = np.zeros(arms.shape, np.float32)
+        block, arms = np.ascontiguousarray(block), np.ascontiguousarray(arms, np.float32)
+        _round_trip(block, cells.starts, cells.cells, arms, users, returned)
+        return returned
 
-    @classmethod
-    def of(cls, cells: Cells, rng: np.random.Generator) -> "Exposure":
-        sampled = cells.users[:: cells.stride]
-        users = np.zeros((len(cells.user_pulls), _DIMENSIONS), np.float32)
+    # Subspace iteration. The first direction is that of popularity, which is known.
+    ones = np.ones((len(cells.arm_pulls), _DIMENSIONS))
+    arm_pulls = round_trip(sampled, ones)[:, :1].astype(np.float64)
+    root = np.sqrt(arm_pulls / arm_pulls.sum())
+    inverse_root = (arm_pulls > 0) / np.maximum(root, 1e-30)
+    image = root * rng.normal(size=ones.shape)
+    for _ in range(_ITERATIONS):
+        basis = np.zeros_like(ones)
+        found = np.linalg.qr(np.c_[root, image]).Q[:, 1:]
+        basis[:, : found.shape[1]] = found
+        image = round_trip(sampled, basis * inverse_root) * inverse_root / arm_pulls.sum()
+    strengths, axes = np.linalg.eigh(basis.T @ image)
+    arms = basis @ axes * inverse_root
+    for _ in cells.sweep(cells.users, lambda block: round_trip(block, arms)):
+        pass
 
-        def there_and_back(block: Array, arms: Array) -> Array:
-            returned = np.zeros(arms.shape, np.float32)
-            block, arms = np.ascontiguousarray(block), np.ascontiguousarray(arms, np.float32)
-            _there_and_back(block, cells.starts, cells.cells, arms, users, returned)
-            return returned
-
-        # Subspace iteration. The first direction is that of popularity, which is known.
-        ones = np.ones((len(cells.arm_pulls), _DIMENSIONS))
-        arm_pulls = there_and_back(sampled, ones)[:, :1].astype(np.float64)
-        root = np.sqrt(arm_pulls / arm_pulls.sum())
-        inverse_root = (arm_pulls > 0) / np.maximum(root, 1e-30)
-        image = root * rng.normal(size=ones.shape)
-        for _ in range(_ITERATIONS):
-            basis = np.zeros_like(ones)
-            found = np.linalg.qr(np.c_[root, image]).Q[:, 1:]
-            basis[:, : found.shape[1]] = found
-            image = there_and_back(sampled, basis * inverse_root) * inverse_root / arm_pulls.sum()
-        strengths, axes = np.linalg.eigh(basis.T @ image)
-        arms = basis @ axes * inverse_root
-        for _ in cells.sweep(cells.users, lambda block: there_and_back(block, arms)):
-            pass
-
-        # Rows dealt at random would show directions up to this strong (Marchenko and Pastur).
-        sides = np.array([len(sampled), np.count_nonzero(arm_pulls)]) / arm_pulls.sum()
-        real = strengths > _CLEAR_OF_CHANCE * np.sqrt(sides).sum() ** 2
-        # Each row places its user with a variance of about 1; users themselves differ by `spread`.
-        spread = strengths[real] - sides.sum()
-        pulls = cells.user_pulls[:, None].astype(np.float32)
-        users = users[:, real] * (pulls / (pulls + 1 / spread.astype(np.float32)))
-        popularity = np.log((cells.arm_pulls + 1) / (cells.arm_pulls.mean() + 1))
-        return cls(users, arms[:, real].astype(np.float32), popularity)
+    # Rows dealt at random would show directions up to this strong (Marchenko and Pastur).
+    sides = np.array([len(sampled), np.count_nonzero(arm_pulls)]) / arm_pulls.sum()
+    real = strengths > _CLEAR_OF_CHANCE * np.sqrt(sides).sum() ** 2
+    # Each row places its user with a variance of about 1; users themselves differ by `spread`.
+    spread = strengths[real] - sides.sum()
+    pulls = cells.user_pulls[:, None].astype(np.float32)
+    users = users[:, real] * (pulls / (pulls + 1 / spread.astype(np.float32)))
+    popularity = np.log((cells.arm_pulls + 1) / (cells.arm_pulls.mean() + 1))
+    return users / np.maximum(users.std(0), 1e-6), np.c_[popularity, arms[:, real]]
 
 
 @kernel
-def _there_and_back(
+def _round_trip(
     block: Array, starts: Array, all_cells: Array, arms: Array, users: Array, returned: Array
 ) -> None:
     """Places each user at the mean of its arms, then adds that place to each of those arms."""

@@ -29,6 +29,8 @@ class UnreadableModel(BadInput):
 
 
 class _Header(msgspec.Struct):
+    """What a stored model says about its arrays."""
+
     users: int
     width: int
     arm_names: list[str]
@@ -52,9 +54,9 @@ class Model:
     arm_factors: NDArray[np.float32]
     arm_means: NDArray[np.float32]
     """Each arm's reward averaged over the traffic, from 0 to 1."""
-    hopeful_factors: NDArray[np.float32]
-    hopeful_means: NDArray[np.float32]
-    """The same two for affinities, which favour what a user has not tried."""
+    optimistic_factors: NDArray[np.float32]
+    optimistic_means: NDArray[np.float32]
+    """The factors and means behind affinities, which favour what a user has not tried."""
     multiplicative: bool
     low: float
     high: float
@@ -80,12 +82,12 @@ class Model:
         if not len(self.user_keys) or not affinity.size:
             return affinity
         users = self.user_factors.take(user_rows, axis=0).astype(np.float32)
-        arms = self.hopeful_factors.take(arm_rows, axis=0).T
+        arms = self.optimistic_factors.take(arm_rows, axis=0).T
         step = max(1, _SINGLE_THREADED_PRODUCT // arms.size)
         for start in range(0, len(users), step):
             np.matmul(users[start : start + step], arms, out=affinity[start : start + step])
         to_reward(affinity, self.multiplicative)
-        affinity /= self.hopeful_means.take(arm_rows)
+        affinity /= self.optimistic_means.take(arm_rows)
         affinity.clip(LEAST_AFFINITY, MOST_AFFINITY, out=affinity)
         affinity[user_rows < 0] = 1
         affinity[:, arm_rows < 0] = 1
@@ -169,7 +171,7 @@ def _layout(header: _Header) -> list[tuple[str, str, tuple[int, ...]]]:
         ("user_keys", "<u8", (header.users,)),
         ("arm_factors", "<f4", (arms, header.width)),
         ("arm_means", "<f4", (arms,)),
-        ("hopeful_factors", "<f4", (arms, header.width)),
-        ("hopeful_means", "<f4", (arms,)),
+        ("optimistic_factors", "<f4", (arms, header.width)),
+        ("optimistic_means", "<f4", (arms,)),
         ("user_factors", "<f2", (header.users, header.width)),
     ]

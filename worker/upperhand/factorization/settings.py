@@ -11,6 +11,8 @@ from upperhand.runtime.errors import UpperhandError
 
 @dataclass(frozen=True)
 class Settings:
+    """What to train, and on which type of reward."""
+
     method: str = "anchored"
     """A key of `METHODS`."""
     reward_type: Literal["click", "amount", "rating"] = "click"

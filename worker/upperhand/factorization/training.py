@@ -9,13 +9,14 @@ from threadpoolctl import threadpool_limits
 
 from upperhand.factorization import calibration, validation
 from upperhand.factorization.anchored import Anchored, Unanchored
-from upperhand.factorization.assembly import assemble
 from upperhand.factorization.cells import Array
+from upperhand.factorization.damf import Damf, Ips, Naive
+from upperhand.factorization.folding import fold
+from upperhand.factorization.method import PARTS, Method, TrainingSet
 from upperhand.factorization.model import Model
-from upperhand.factorization.published import Damf, Ips, Naive
 from upperhand.factorization.rows import Rows
 from upperhand.factorization.settings import Diverged, Settings, require_finite
-from upperhand.factorization.terms import PARTS, HeldOut, Method, Sample
+from upperhand.factorization.validation import HeldOut
 from upperhand.runtime.errors import BadInput
 from upperhand.runtime.user_keys import NO_USER
 
@@ -32,12 +33,14 @@ FEWEST_ROWS = 50
 
 @dataclass(frozen=True)
 class Training:
+    """What a training run came to, and why."""
+
     model: Model | None
     """None unless it beats the baseline."""
     score: float | None
     """The loss on held-out rows, so lower is better: squared error for ratings, else log loss.
 
-    None if there were too few rows to judge by.
+    None if there were too few rows or rewards to judge by.
     """
     baseline_score: float | None
     """The same for a model that knows each arm's and each user's level, but no tastes."""
@@ -51,16 +54,15 @@ def train(rows: Rows, settings: Settings, rng: np.random.Generator) -> Training:
         return Training(None, None, None, _too_few(count))
     with _numerics():
         method, held = _fit_holding_out(rows, usable, settings, rng)
+        require_finite(held.rewards, held.parts)
+        if held.effective_rewards < validation.FEWEST_REWARDS:
+            return Training(None, None, None, _too_few_rewards(settings))
         verdict = validation.judge(held, method.multiplicative, settings)
         require_finite(verdict.score, verdict.baseline_score, verdict.nats)
         model = None
         if verdict.wins:
-            model = _fit_all(Sample.of(rows, usable, settings), method, held, rng)
-    reason = (
-        f"tastes gain {verdict.nats:,.1f} nats on {len(held.rewards):,} unseen rows "
-        f"({validation.NATS_TO_SERVE:g} needed), and {verdict.latest_nats:,.1f} on the latest"
-    )
-    reason += f"; {method.note}" if method.note else ""
+            model = _fit_all(TrainingSet.of(rows, usable, settings), method, held, rng)
+    reason = verdict.describe(settings.reward_type) + (f"; {method.note}" if method.note else "")
     return Training(model, verdict.score, verdict.baseline_score, reason)
 
 
@@ -73,7 +75,7 @@ def fit(rows: Rows, settings: Settings, rng: np.random.Generator) -> Model:
         method, held = _method(settings), None
         if method.calibrated:
             method, held = _fit_holding_out(rows, usable, settings, rng)
-        return _fit_all(Sample.of(rows, usable, settings), method, held, rng)
+        return _fit_all(TrainingSet.of(rows, usable, settings), method, held, rng)
 
 
 def _method(settings: Settings) -> Method:
@@ -89,6 +91,10 @@ def _naming_a_user(rows: Rows) -> Array:
 
 def _too_few(count: int) -> str:
     return f"training takes {FEWEST_ROWS} rows that name a user, and there are {count}"
+
+
+def _too_few_rewards(settings: Settings) -> str:
+    return f"too few of the held-out {settings.reward_type}s stand out to judge a model by"
 
 
 @contextmanager
@@ -109,19 +115,18 @@ def _fit_holding_out(
     folds = []
     for split in validation.splits(rows.time, usable, max(mean, 1e-6), rng):
         method = _method(settings)
-        sample = Sample.of(rows, split.learned_from, settings)
-        folds.append(validation.hold_out(sample, method.fit(sample, rng), split, rng))
+        data = TrainingSet.of(rows, split.learned_from, settings)
+        folds.append(validation.hold_out(data, method.fit(data, rng), split, rng))
     return method, validation.join(folds)
 
 
 def _fit_all(
-    sample: Sample, method: Method, held: HeldOut | None, rng: np.random.Generator
+    data: TrainingSet, method: Method, held: HeldOut | None, rng: np.random.Generator
 ) -> Model:
-    terms = method.fit(sample, rng)
+    terms = method.fit(data, rng)
     weights = np.r_[0.0, np.repeat([term.weight for term in terms], PARTS)]
     if held and method.calibrated:
-        fitted = calibration.calibrate(
-            held.parts, held.rewards, held.older, held.believed, method.multiplicative
+        weights = calibration.calibrate(
+            held.parts, held.rewards, held.older, held.prior_weights, method.multiplicative
         )
-        weights = method.weigh(held, fitted)
-    return assemble(sample, terms, weights, method.multiplicative)
+    return fold(data, terms, weights, method.multiplicative)

@@ -11,8 +11,8 @@ import numpy as np
 
 from upperhand.factorization import posterior
 from upperhand.factorization.cells import Array, Cells
+from upperhand.factorization.method import Term
 from upperhand.factorization.priors import Prior
-from upperhand.factorization.terms import Term
 
 # A user is (1, its level, tastes...) and an arm is (its level, 1, traits...).
 _USERS_CONSTANT, _ARMS_CONSTANT = 0, 1
@@ -20,15 +20,17 @@ _LEVELS = 2
 
 # A dimension that has shrunk never comes back. So the first sweeps understate the noise and hold
 # the priors wide, which gives weak tastes time to show.
-_BOLD_SWEEPS, _BOLD_NOISE = 12, 0.6
+_WARMUP_SWEEPS, _WARMUP_NOISE = 12, 0.6
 _SWEEPS, _SWEEPS_WITHOUT_TASTES = 30, 10
-_FEW_CELLS = 30_000  # below this, sweeps are cheap and each moves the priors less
-_LEAST_NOISE = 1e-3  # as a share of the rewards' whole variance
-_NEGLIGIBLE_VARIANCE = 2e-3  # of a dimension, as a share of the spread
+_FEW_CELLS = 30_000  # Below this, sweeps are cheap and each moves the priors less.
+_LEAST_NOISE = 1e-3  # This is a share of the rewards' whole variance.
+_NEGLIGIBLE_VARIANCE = 2e-3  # A dimension with less than this share of the spread is dropped.
 _USERS_AT_ONCE = 32_768
 
 
 class Factorization:
+    """The posteriors of all users and arms, and the priors that they share."""
+
     def __init__(
         self, cells: Cells, rank: int, multiplicative: bool, rng: np.random.Generator
     ) -> None:
@@ -38,7 +40,7 @@ class Factorization:
         self._noise = variance / mean if multiplicative else variance
         self._least_noise = _LEAST_NOISE * self._noise
         self._spread = 1.0 if multiplicative else variance
-        self._bold_sweeps = _BOLD_SWEEPS if rank else 0
+        self._warmup_sweeps = _WARMUP_SWEEPS if rank else 0
         self._sweeps = 0
 
         doubt = 5 * self._noise / mean if multiplicative else 5
@@ -52,7 +54,7 @@ class Factorization:
 
         start = np.c_[link(arm_means), np.ones(arms), rng.normal(0, traits**0.5, (arms, rank))]
         self._arms = posterior.to_moments(start, np.zeros((self._size, self._size)))
-        self._users = np.tile(self._stranger(), (users, 1))
+        self._users = np.tile(self._unknown_user(), (users, 1))
         self._known_users = self._known_arms = np.zeros(0, np.intp)
 
     def fit(
@@ -69,13 +71,13 @@ class Factorization:
             prior.use(covariates, known, moments[known, : self._size])
         for stride in self._schedule(cells):
             self._sweep(cells, np.ascontiguousarray(cells.users[::stride]))
-        self._users[cells.user_pulls == 0] = self._stranger()
+        self._users[cells.user_pulls == 0] = self._unknown_user()
         self._known_users, self._known_arms = cells.users, np.flatnonzero(cells.arm_pulls)
         return self._term(cells)
 
     def _schedule(self, cells: Cells) -> list[int]:
         """For each sweep, one user in how many takes part. Arms settle on a sample of the users."""
-        sweeps = _SWEEPS if self._bold_sweeps else _SWEEPS_WITHOUT_TASTES
+        sweeps = _SWEEPS if self._warmup_sweeps else _SWEEPS_WITHOUT_TASTES
         sweeps *= 2 if len(cells.cells) < _FEW_CELLS else 1
         stride = cells.stride
         # A Gaussian user is solved in one sweep; a Poisson user takes a Newton step in each.
@@ -86,13 +88,13 @@ class Factorization:
             return [1] * sweeps
         return [stride] * (sweeps // 2) + [max(stride // 4, 1)] * max(len(last), 2) + last
 
-    def _stranger(self) -> Array:
+    def _unknown_user(self) -> Array:
         moments = posterior.to_moments(self._user_prior.mean, self._user_prior.covariance)
         return moments if self._multiplicative else moments[:, : self._size]
 
     def _sweep(self, cells: Cells, users: Array) -> None:
-        size, bold = self._size, self._sweeps < self._bold_sweeps
-        noise = self._noise * (_BOLD_NOISE if bold else 1)
+        size, warming_up = self._size, self._sweeps < self._warmup_sweeps
+        noise = self._noise * (_WARMUP_NOISE if warming_up else 1)
         prior = self._user_prior
         evidence, totals = posterior.sweep_users(
             cells, users, self._users, self._arms, noise, prior.precision(), prior.shifts
@@ -100,7 +102,7 @@ class Factorization:
         prior = self._arm_prior
         posterior.solve(evidence, prior.precision(), prior.shifts(slice(None)), self._arms)
         self._sweeps += 1
-        if bold:
+        if warming_up:
             return
         self._learn_noise(cells, users, totals)
         outer_sum = posterior.outer_products(totals[0], size)

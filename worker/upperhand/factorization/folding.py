@@ -3,58 +3,58 @@
 import numpy as np
 
 from upperhand.factorization.cells import Array
+from upperhand.factorization.method import PARTS, Term, TrainingSet
 from upperhand.factorization.model import Model, to_reward
 from upperhand.factorization.settings import require_finite
-from upperhand.factorization.terms import PARTS, Sample, Term
 
-HOPE = 2.5
+OPTIMISM = 2.5
 """How many times over an affinity counts the doubt about a user. Trying an arm also teaches."""
 
-_VISITORS = 2000  # over whom each arm's mean is taken
+_VISITORS = 2000  # Each arm's mean is taken over this many.
 _ARMS_AT_ONCE = 1024
-_GOOD_ARM = 0.9  # a quantile of the arms' means
+_GOOD_ARM_QUANTILE = 0.9
 
 
-def assemble(sample: Sample, terms: list[Term], weights: Array, multiplicative: bool) -> Model:
+def fold(data: TrainingSet, terms: list[Term], weights: Array, multiplicative: bool) -> Model:
     """`weights` is an intercept, and then one for each part of each term."""
-    rows, cells = sample.rows, sample.cells
+    rows, cells = data.rows, data.cells
     users = cells.users[np.argsort(rows.user_keys[cells.users])]
     arms = np.flatnonzero(cells.arm_pulls)
     columns = [term.users.astype(np.float16)[users] for term in terms]
     user_factors = np.column_stack([np.ones(len(users), np.float16), *columns])
-    expected, hopeful = (_arm_factors(terms, weights, arms, hope) for hope in (1, HOPE))
-    require_finite(user_factors, expected, hopeful)
+    expected, optimistic = (_arm_factors(terms, weights, arms, times) for times in (1, OPTIMISM))
+    require_finite(user_factors, expected, optimistic)
 
     traffic = np.cumsum(cells.user_pulls[users])
     evenly = (np.arange(_VISITORS) + 0.5) / _VISITORS * traffic[-1]
     visitors = user_factors[traffic.searchsorted(evenly)].astype(np.float32)
-    hopeful_means = _means(visitors, hopeful, multiplicative)
+    optimistic_means = _means(visitors, optimistic, multiplicative)
     if not multiplicative:
         # An affinity multiplies the arm's live mean. Over a mean near 0 it would be huge, and would
         # magnify any gap between the two means, so poor arms are measured against a good one.
-        lift = np.maximum(np.quantile(hopeful_means, _GOOD_ARM) - hopeful_means, 0)
-        hopeful[:, 0] += lift
-        hopeful_means = _means(visitors, hopeful, multiplicative)
+        lift = np.maximum(np.quantile(optimistic_means, _GOOD_ARM_QUANTILE) - optimistic_means, 0)
+        optimistic[:, 0] += lift
+        optimistic_means = _means(visitors, optimistic, multiplicative)
     return Model(
         user_keys=rows.user_keys[users],
         user_factors=user_factors,
         arm_names=[rows.arm_names[arm] for arm in arms],
         arm_factors=expected,
         arm_means=_means(visitors, expected, multiplicative),
-        hopeful_factors=hopeful,
-        hopeful_means=hopeful_means,
+        optimistic_factors=optimistic,
+        optimistic_means=optimistic_means,
         multiplicative=multiplicative,
-        low=float(sample.settings.low),
-        high=float(sample.settings.high),
+        low=float(data.settings.low),
+        high=float(data.settings.high),
     )
 
 
-def _arm_factors(terms: list[Term], weights: Array, arms: Array, hope: float) -> Array:
+def _arm_factors(terms: list[Term], weights: Array, arms: Array, optimism: float) -> Array:
     levels, columns = weights[0], []
     for term, (of_arm, of_user, of_both) in zip(terms, weights[1:].reshape(-1, PARTS), strict=True):
         levels = levels + of_arm * term.arm_levels[arms]
         columns.append(of_user * term.typical_arm + of_both * term.arms[arms])
-        columns[-1][:, len(term.typical_arm) - term.doubts :] *= hope
+        columns[-1][:, len(term.typical_arm) - term.doubts :] *= optimism
     factors = np.column_stack([levels, *columns])
     return np.vstack([factors, factors.mean(0)], dtype=np.float32)
 

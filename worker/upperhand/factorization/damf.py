@@ -7,8 +7,8 @@ IJCAI 2022. The three share a model, an optimiser and the authors' settings; onl
 import numpy as np
 
 from upperhand.factorization.cells import Array, Cells, kernel
+from upperhand.factorization.method import Term, TrainingSet
 from upperhand.factorization.settings import Settings
-from upperhand.factorization.terms import HeldOut, Sample, Term
 
 RANK = 30
 DISCREPANCY_WEIGHT = 0.053
@@ -63,13 +63,13 @@ class Naive:
         # Weights from logged ratings would restore the bias that the loss removed.
         self.calibrated = settings.reward_type != "rating"
 
-    def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]:
-        self._sample, self._rng = sample, rng
-        self._included = np.flatnonzero(sample.included)
-        self._span = _span(sample)
+    def fit(self, data: TrainingSet, rng: np.random.Generator) -> list[Term]:
+        self._data, self._rng = data, rng
+        self._included = np.flatnonzero(data.included)
+        self._span = _span(data)
         epoch = len(self._included) / (_TURNS * _STEPS_IN_A_TURN)
         self._batch = max(_LEAST_BATCH, int(_LEAST_EPOCHS * epoch))
-        model = Factors(sample.cells, self.rank, _L2_TIMES_ROWS / len(self._included), rng)
+        model = Factors(data.cells, self.rank, _L2_TIMES_ROWS / len(self._included), rng)
         # The authors keep the step that validates best. The mean of the last needs no rows.
         mean = np.zeros_like(model.values)
         for turn in range(_TURNS):
@@ -79,10 +79,7 @@ class Naive:
         users, arms = mean[: model.first_arm], mean[model.first_arm : -1]
         levels = (arms[:, 0] + mean[-1, 0] - _LOWEST) / self._span
         traits = np.c_[np.ones(len(arms)), arms[:, 1:]] / self._span
-        return [Term.of(levels, users, traits, sample.cells)]
-
-    def weigh(self, held: HeldOut, learned: Array) -> Array:
-        return learned
+        return [Term.of(levels, users, traits, data.cells)]
 
     def _turn(self, model: Factors) -> None:
         for _ in range(_STEPS_IN_A_TURN):
@@ -95,33 +92,33 @@ class Naive:
 
     def _draw_logged(self) -> tuple[Array, Array, Array]:
         rows = self._included[self._rng.integers(len(self._included), size=self._batch)]
-        log = self._sample.rows
+        log = self._data.rows
         return rows, log.user[rows].astype(np.int64), log.arm[rows].astype(np.int64)
 
     def _ratings(self, rows: Array) -> Array:
-        return _LOWEST + self._span * self._sample.settings.scale(self._sample.rows.reward[rows])
+        return _LOWEST + self._span * self._data.settings.scale(self._data.rows.reward[rows])
 
 
-def _span(sample: Sample) -> float:
+def _span(data: TrainingSet) -> float:
     """An amount's `max` is only a cap, often far above the rest, so amounts go by their spread."""
-    if sample.settings.reward_type != "amount":
+    if data.settings.reward_type != "amount":
         return _SPAN
-    spread = float(sample.settings.scale(sample.rows.reward[sample.included]).std())
+    spread = float(data.settings.scale(data.rows.reward[data.included]).std())
     return _RATINGS_SPREAD / spread if spread else _SPAN
 
 
 class Ips(Naive):
     """Weighs each row by its inverse propensity: the logged one, else its arm's share of rows."""
 
-    def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]:
-        cells, rows = sample.cells, sample.rows
+    def fit(self, data: TrainingSet, rng: np.random.Generator) -> list[Term]:
+        cells, rows = data.cells, data.rows
         shares = (cells.arm_pulls / cells.pulls).astype(np.float32)[rows.arm]
         propensities = np.where(rows.propensity > 0, rows.propensity, shares)
         evenness = propensities * np.count_nonzero(cells.arm_pulls)
-        capped = np.count_nonzero((evenness < 1 / MOST_WEIGHT) & sample.included)
+        capped = np.count_nonzero((evenness < 1 / MOST_WEIGHT) & data.included)
         self.note = f"weights capped at {MOST_WEIGHT:g}: {capped:,}" if capped else ""
         self._weights = 1 / np.maximum(evenness, 1 / MOST_WEIGHT)
-        return super().fit(sample, rng)
+        return super().fit(data, rng)
 
     def _shares(self, rows: Array) -> Array:
         weights: Array = self._weights[rows].astype(np.float64)
@@ -136,10 +133,10 @@ class Damf(Naive):
         super().__init__(settings)
         self._adversary_l2 = adversary_l2
 
-    def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]:
-        self.adversary = Factors(sample.cells, self.rank, self._adversary_l2, rng)
-        self._arms = np.flatnonzero(sample.cells.arm_pulls)
-        return super().fit(sample, rng)
+    def fit(self, data: TrainingSet, rng: np.random.Generator) -> list[Term]:
+        self.adversary = Factors(data.cells, self.rank, self._adversary_l2, rng)
+        self._arms = np.flatnonzero(data.cells.arm_pulls)
+        return super().fit(data, rng)
 
     def _turn(self, model: Factors) -> None:
         for _ in range(_STEPS_IN_A_TURN):
@@ -159,7 +156,7 @@ class Damf(Naive):
         The discrepancy is the mean squared gap to the adversary on uniform pairs, less on logged.
         """
         rows, user, arm = self._draw_logged()
-        users, count = self._sample.cells.users, len(rows)
+        users, count = self._data.cells.users, len(rows)
         user = np.concatenate([user, users[self._rng.integers(len(users), size=count)]])
         arm = np.concatenate([arm, self._arms[self._rng.integers(len(self._arms), size=count)]])
         predictions = model.predict(user, arm)

@@ -17,7 +17,7 @@ _PAIRS_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSet:
     """The rows that one fit may learn from."""
 
     rows: Rows
@@ -26,7 +26,7 @@ class Sample:
     settings: Settings
 
     @classmethod
-    def of(cls, rows: Rows, included: NDArray[np.bool_], settings: Settings) -> "Sample":
+    def of(cls, rows: Rows, included: NDArray[np.bool_], settings: Settings) -> "TrainingSet":
         return cls(rows, included, Cells.of(rows, included, settings), settings)
 
 
@@ -79,24 +79,5 @@ class Method(Protocol):
     note: str
     """What the last fit did that its user should know, or nothing."""
 
-    def fit(self, sample: Sample, rng: np.random.Generator) -> list[Term]:
-        """Always the same number of terms. A second call has more rows, and may resume."""
-
-    def weigh(self, held: "HeldOut", learned: Array) -> Array:
-        """The intercept and the parts' weights to serve, given those that fit `held` best."""
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Rows that a fit has not seen, with what its terms say about them."""
-
-    rewards: Array
-    older: Array
-    """False for the latest rows of the log."""
-    chosen_elsewhere: Array
-    parts: Array
-    parts_at_random: Array
-    """For the same users, but arms drawn at random."""
-    baseline_parts: Array
-    believed: Array
-    """The terms' own weight for each column of `parts`."""
+    def fit(self, data: TrainingSet, rng: np.random.Generator) -> list[Term]:
+        """Returns the same number of terms each time. A later call may resume, with more rows."""
