@@ -45,8 +45,10 @@ def post(name, summary, takes, answers):
     refusals = {
         "400": "A message cannot be used. Nothing of the call was.",
         "401": "`http.token` is set, and the call does not have it.",
-        "403": "The call came from a web page, and `http.token` is not set.",
+        "403": "`http.token` is not set, and the call is from a web page or has a foreign `Host`.",
+        "408": "The call took too long to send.",
         "413": "The body or the batch is too large.",
+        "503": "Too many large calls are under way. Send it again.",
     }
     errors = {status: content(text, just("error", "string")) for status, text in refusals.items()}
     return {
@@ -55,7 +57,7 @@ def post(name, summary, takes, answers):
             "summary": summary,
             "security": [{"token": []}, {}],
             "requestBody": content("One, or a list.", one_or_many(takes)) | {"required": True},
-            "responses": dict(sorted((answers | errors).items())),
+            "responses": dict(sorted((errors | answers).items())),
         }
     }
 
@@ -73,7 +75,9 @@ def openapi():
     selected = {"200": content("In the requests' order.", one_or_many("Selection"))}
     sent = {
         "202": content("Kafka has it.", just("accepted", "integer")),
-        "503": content("Kafka did not confirm. Send it again.", just("error", "string")),
+        "503": content(
+            "Kafka did not confirm, or the service is busy. Send it again.", just("error", "string")
+        ),
     }
     return {
         "openapi": "3.1.0",

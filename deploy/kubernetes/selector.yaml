@@ -33,6 +33,10 @@ spec:
             - { name: UPPERHAND_SECRETS_DIR, value: /run/secrets/upperhand }
           ports:
             - { name: http, containerPort: 6066 }
+          # The Service goes on sending calls to a stopping pod for some seconds.
+          lifecycle:
+            preStop:
+              sleep: { seconds: 10 }
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 2

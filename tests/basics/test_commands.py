@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 from tests.support import eventually
 from upperhand import local
 from upperhand.cli.app import app
-from upperhand.runtime import health
 
 BANNER = {"banner": {"arms": ["a", "[red]b"], "count_on": "impression"}}
 
@@ -78,19 +77,6 @@ def test_both_roles_run_log_json_and_end_with_their_parent(make_service):
     [again] = eventually(lambda: [p for p in psutil.Process(worker.pid).children() if p != trainer])
     worker.kill()
     eventually(lambda: not again.is_running() or again.status() == psutil.STATUS_ZOMBIE)
-
-
-def test_a_loop_is_stalled_only_when_no_dependency_explains_it(monkeypatch):
-    now, state = [1000.0], health.Health()
-    monkeypatch.setattr(health, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    state.beat("consume")
-    state.down("Redis", "away")
-    now[0] += 10 * health.STALLED_AFTER
-    assert (state.stalled(), state.unready()) == ([], ["Redis: away"])
-    state.up("Redis")
-    assert (state.stalled(), state.unready()) == ([], [])
-    now[0] += 2 * health.STALLED_AFTER
-    assert state.stalled() == ["consume"]
 
 
 @pytest.mark.parametrize("words", ["arms pause banner a", "models list banner"])

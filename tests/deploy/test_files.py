@@ -55,6 +55,13 @@ def test_the_manifests_fit_the_kubernetes_schemas(version):
         kubernetes_validate.validate(resource, version, strict=True)
 
 
+def test_a_stopping_selector_answers_until_the_service_has_dropped_it():
+    deployment = next(yaml.safe_load_all((DEPLOY / "kubernetes/selector.yaml").read_text()))
+    pod = deployment["spec"]["template"]["spec"]
+    wait = pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert 5 <= wait <= pod["terminationGracePeriodSeconds"] - 10
+
+
 def test_systemd_accepts_the_unit(systemd_analyze, tmp_path):
     unit = tmp_path / "upperhand@selector.service"
     unit.write_text(UNIT.read_text().replace("/opt/upperhand/bin", str(SCRIPTS)))

@@ -9,6 +9,7 @@ import uvloop
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 
+from upperhand.config import Http
 from upperhand.web.server import serving
 
 
@@ -19,7 +20,7 @@ async def handle(call):
 
 async def main():
     bind = f"127.0.0.1:{json.loads(sys.argv[1])['port']}"
-    async with serving(bind, CollectorRegistry(), [web.post("/v1/select", handle)]):
+    async with serving(Http(), bind, CollectorRegistry(), [web.post("/v1/select", handle)]):
         print("peer is ready", flush=True)
         await asyncio.Future()
 

@@ -13,7 +13,7 @@ from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.store.connection import Store
 from upperhand.store.inspection import inspect_redis
 from upperhand.streaming.inspection import inspect_kafka
-from upperhand.web.routes import check_exposure
+from upperhand.web.access import check_exposure
 
 __all__ = ["Finding", "examine"]
 

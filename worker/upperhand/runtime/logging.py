@@ -31,15 +31,15 @@ def start_logging(role: str, level: str, as_json: bool) -> None:
     # These repeat every failed attempt, or a caller's malformed request with its token in it.
     # Their debug level is never on: it prints credentials.
     logging.getLogger("aiokafka").setLevel("WARNING" if level == "debug" else "CRITICAL")
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    logging.getLogger("aiohttp.server").addFilter(is_our_fault)
     # aiokafka abandons a commit that we stopped waiting for, and asyncio then reports its failure.
     logging.getLogger("asyncio").addFilter(lambda line: "_do_commit_offsets" not in str(line.msg))
     # Faust calls an outage during a table's recovery a crash. The trainer reports it, and goes on.
     for name in "faust", "faust.tables.recovery":
-        logging.getLogger(name).addFilter(_is_our_fault)
+        logging.getLogger(name).addFilter(is_our_fault)
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
+def is_our_fault(record: logging.LogRecord) -> bool:
     error = record.exc_info and record.exc_info[0]
     theirs = error and error.__module__.startswith(("aiohttp.", "aiokafka."))
     return not (theirs or error is Unreachable)

@@ -30,7 +30,8 @@ from upperhand.store.mirror import LedgerChanged
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader
-from upperhand.web.routes import check_exposure, routes
+from upperhand.web.access import check_exposure
+from upperhand.web.routes import routes
 from upperhand.web.server import serving
 
 TICK = 0.5
@@ -77,6 +78,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         start_counters_at_zero(config)
         metrics.SELECTOR.register(metrics.SharedCollector(gauges.samples))
         server = serving(
+            config.http,
             config.http.bind,
             metrics.SELECTOR,
             routes(config, _HttpBackend(keeper, direct, forwarder)),

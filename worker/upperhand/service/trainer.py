@@ -30,7 +30,10 @@ log = logging.getLogger(__name__)
 async def serve(config: Config) -> None:
     """Until cancelled. Servers must answer at the start; later outages are waited out."""
     gauges.start(config)
-    async with serving(config.http.trainer_bind, metrics.TRAINER), Store(config) as store:
+    async with (
+        serving(config.http, config.http.trainer_bind, metrics.TRAINER),
+        Store(config) as store,
+    ):
         await ensure_topics(config)
         log.info("keeping the log; HTTP on %s", config.http.trainer_bind)
         lost_at = -60.0
