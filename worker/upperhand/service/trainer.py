@@ -80,10 +80,10 @@ async def _watch_topics(config: Config, reader: Reader, intake: Intake) -> None:
     pair = config.topics.outcomes, config.topics.log
     while True:
         await asyncio.sleep(2)
-        if not intake.table.app.consumer.started:
+        if not intake.table.app.is_consuming:
             continue
         metrics.TRAINER_LAG.set(intake.lag())
-        known = set(map(intake.table.app.consumer.topic_partitions, pair))
+        known = set(map(intake.table.app.partition_count, pair))
         if len(known) == 1 and None not in known:
             health.up("the log's topics")
             continue

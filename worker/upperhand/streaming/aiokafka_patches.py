@@ -23,10 +23,10 @@ def _checked(send: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-def has_died(member: AIOKafkaConsumer) -> bool:
+def has_died(consumer: AIOKafkaConsumer) -> bool:
     """Nothing restarts these tasks, and without one the consumer waits for ever."""
-    vital = member._coordinator._coordination_task, member._fetcher._fetch_task
-    return any(task.done() for task in (*vital, member._client._sync_task))
+    vital = consumer._coordinator._coordination_task, consumer._fetcher._fetch_task
+    return any(task.done() for task in (*vital, consumer._client._sync_task))
 
 
 async def close_consumer(consumer: AIOKafkaConsumer, patience: float = 1.0) -> None:

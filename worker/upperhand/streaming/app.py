@@ -14,8 +14,8 @@ from upperhand.config import Config
 from upperhand.runtime.memory import keep_level
 from upperhand.streaming.connection import REQUEST_TIMEOUT, reaching
 from upperhand.streaming.consumer import Delivery, WholeFetchConsumer
+from upperhand.streaming.driver import SESSION_TIMEOUT, ConsumerOptions
 from upperhand.streaming.fetch import Fetch
-from upperhand.streaming.member import SESSION_TIMEOUT
 from upperhand.streaming.runs import Partition
 
 Handler = Callable[[Fetch], Awaitable[None]]
@@ -23,15 +23,28 @@ STOP_WITHIN = 3.5
 
 
 class _Transport(driver.Transport):
-    Consumer = WholeFetchConsumer
+    """Gives Faust our consumer in place of its own."""
+
+    def __init__(self, app: faust.App, options: ConsumerOptions) -> None:
+        super().__init__(app.conf.broker, app)
+        self._options = options
+
+    def create_consumer(self, callback: Any, **kwargs: Any) -> WholeFetchConsumer:
+        return WholeFetchConsumer(
+            self, callback=callback, loop=self.loop, options=self._options, **kwargs
+        )
 
 
 class _Untouched(faust.Schema):  # type: ignore[type-arg]
+    """Passes a delivery to the agent without decoding it."""
+
     def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
         return message.value
 
 
 class _Boot(BootStrategy):
+    """Starts the app without Faust's producer."""
+
     def kafka_producer(self) -> Any:
         return []  # `Publisher` does all the sending, to a table's changelog too
 
@@ -60,7 +73,7 @@ class WholeFetchApp(faust.App):
         leading: Collection[str] = (),
         **settings: Any,
     ) -> None:
-        self.config, self.tick, self.pace, self.leading = config, tick, pace, leading
+        self._options = ConsumerOptions(config.kafka, tick, pace, leading, self.fail)
         self._handler = handler
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         defaults: dict[str, Any] = {
@@ -76,7 +89,7 @@ class WholeFetchApp(faust.App):
         self.agent(self.topic(*topics, schema=_Untouched()), name=role)(self._agent)
 
     def _new_transport(self) -> TransportT:
-        return _Transport(self.conf.broker, self)
+        return _Transport(self, self._options)
 
     _new_producer_transport = _new_transport
 
@@ -87,8 +100,22 @@ class WholeFetchApp(faust.App):
         if self.tables:
             super()._create_directories()
 
+    @property
+    def is_consuming(self) -> bool:
+        """Whether the app has connected to Kafka. It may not have been given partitions yet."""
+        return self.consumer.started
+
     def lag(self) -> dict[Partition, int]:
+        """For each partition in hand, how many offsets the handler has still to see."""
         return self.consumer.lag() if self.consumer.assignment() else {}
+
+    def end_offset(self, partition: Partition) -> int:
+        """As of the latest fetch; 0 for a partition that is not in hand."""
+        return self.consumer.end_offset(partition)
+
+    def partition_count(self, topic: str) -> int | None:
+        """As of the latest metadata; None for a topic that the app does not know."""
+        return self.consumer.topic_partitions(topic)
 
     async def _agent(self, stream: StreamT[Delivery]) -> None:
         async for delivery in stream:
@@ -112,7 +139,7 @@ class WholeFetchApp(faust.App):
         """Until cancelled, which stops it cleanly."""
         stopped = tidying = None
         try:
-            with reaching(self.config.kafka):
+            with reaching(self._options.kafka):
                 await self.start()
             tidying = asyncio.ensure_future(keep_level())
             stopped = asyncio.ensure_future(self.wait_until_stopped())

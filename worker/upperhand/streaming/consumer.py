@@ -17,8 +17,8 @@ from faust.types import TP, ConsumerMessage, Message
 
 from upperhand.runtime.health import health
 from upperhand.streaming.connection import FAILURES, describe
+from upperhand.streaming.driver import PATIENCE, GroupConsumer
 from upperhand.streaming.fetch import Fetch, Pace, TimeOrder
-from upperhand.streaming.member import PATIENCE, Member
 from upperhand.streaming.runs import Partition, Record, Run, take_runs
 
 log = logging.getLogger(__name__)
@@ -37,15 +37,17 @@ class Delivery:
             self.handled.set_result(False)
 
 
-class WholeFetchConsumer(Member):
+class WholeFetchConsumer(GroupConsumer):
+    """Delivers one fetch at a time, and commits its offsets once the agent has handled it."""
+
     def __post_init__(self) -> None:
         self._held: dict[Partition, Run] = {}
         self._handling: dict[Partition, int] = {}
         self._uncommitted: dict[Partition, int] = {}
         self._delivery: Delivery | None = None
         self._next_tick = 0.0
-        self._pace = Pace(self.app.pace)
-        self._order = TimeOrder(self.app.leading)
+        self._pace = Pace(self.options.pace)
+        self._order = TimeOrder(self.options.leading)
 
     async def _drain_messages(self, fetcher: Any) -> None:
         # Faust takes a stop that comes during a rebalance for a crash.
@@ -73,7 +75,7 @@ class WholeFetchConsumer(Member):
             wait = 0.1 if self._held else 0.25
             self._held.update(await take_runs(self.kafka, wanted, wait, self._pace.after))
         except FAILURES as error:
-            health.down("Kafka", describe(self.app.config.kafka, error), seen_by="fetch")
+            health.down("Kafka", describe(self.options.kafka, error), seen_by="fetch")
             await asyncio.sleep(0.5)
         else:
             health.up("Kafka", seen_by="fetch")
@@ -85,8 +87,8 @@ class WholeFetchConsumer(Member):
             if (state.lso or 0) > (state._position or 0)
         )
         runs = self._order.take(self._held, unread)
-        if self.app.tick and time.monotonic() > self._next_tick:
-            self._next_tick = time.monotonic() + self.app.tick
+        if self.options.tick and time.monotonic() > self._next_tick:
+            self._next_tick = time.monotonic() + self.options.tick
             changelogs = self.app.tables.changelog_topics
             for partition, at in self.handled_up_to().items():
                 if partition.topic not in changelogs:
@@ -174,7 +176,7 @@ class WholeFetchConsumer(Member):
         return {key: pending.get(key, position) for key, position in positions.items()}
 
     def lag(self) -> dict[Partition, int]:
-        return {key: max(self._end(key) - at, 0) for key, at in self.handled_up_to().items()}
+        return {key: max(self.end_offset(key) - at, 0) for key, at in self.handled_up_to().items()}
 
     async def _recover(self, tp: TP, records: Iterable[Record], generation: int) -> None:
         """A rebalance empties Faust's queue, so a record sent on after one would leave a gap."""

@@ -26,11 +26,15 @@ bound_inflation()
 
 
 class Partition(NamedTuple):
+    """A topic's name and the number of one of its partitions."""
+
     topic: str
     partition: int
 
 
 class Record(Protocol):
+    """A Kafka record. Its timestamp is in milliseconds."""
+
     @property
     def offset(self) -> int: ...
     @property

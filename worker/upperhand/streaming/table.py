@@ -66,6 +66,8 @@ def _caching() -> Iterator[None]:
 
 
 class _Store(rocksdb.Store):
+    """The local copy of the table: one RocksDB database for each partition in hand."""
+
     logger = logging.getLogger("faust.stores")
 
     def _open_for_partition(self, partition: int) -> Any:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 import msgspec
 import pyarrow as pa
-from faust.types import TP
 
 from upperhand import metrics
 from upperhand.config import Config
@@ -70,13 +69,13 @@ class Intake:
             await asyncio.sleep(min(max(0.5, 10 * (time.process_time() - started)), 1.5))
 
     def lag(self) -> int:
-        lags = self.table.app.consumer.lag().items()
+        lags = self.table.app.lag().items()
         return sum(lag for key, lag in lags if key.topic == self._config.topics.outcomes)
 
     def is_behind(self, partition: int, offset: int) -> bool:
         """As of the latest fetch."""
-        return offset < self.table.app.consumer.highwater(
-            TP(self._config.topics.outcomes, partition)
+        return offset < self.table.app.end_offset(
+            Partition(self._config.topics.outcomes, partition)
         )
 
     async def end_of(self, share: Share) -> int:
@@ -105,7 +104,7 @@ class Intake:
             yield value
 
     def _home_of(self, experiment: str) -> int:
-        count = self.table.app.consumer.topic_partitions(self._config.topics.outcomes)
+        count = self.table.app.partition_count(self._config.topics.outcomes)
         return spread_of(experiment.encode()) % count if count else -1
 
     def _current(self, number: int) -> Share | None:

@@ -6,8 +6,9 @@ Faust's own driver runs aiokafka in a second thread, and stops the app when a co
 import asyncio
 import logging
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
@@ -15,6 +16,7 @@ from faust.transport.consumer import Consumer
 from faust.types import TP
 from mode import Service
 
+from upperhand.config import Kafka
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
@@ -22,15 +24,25 @@ from upperhand.streaming.aiokafka_patches import close_consumer, has_died
 from upperhand.streaming.connection import FAILURES, client_settings, describe
 from upperhand.streaming.runs import Partition
 
-if TYPE_CHECKING:
-    from upperhand.streaming.app import WholeFetchApp
-
 SESSION_TIMEOUT = 8.0
 PATIENCE = 2.0
 
 
+@dataclass(frozen=True)
+class ConsumerOptions:
+    """What an app tells its consumer, beyond Faust's settings. `WholeFetchApp` explains them."""
+
+    kafka: Kafka
+    tick: float | None
+    pace: float
+    leading: Collection[str]
+    fail: Callable[[Exception], None]
+
+
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: "Member") -> None:
+    """Passes aiokafka's rebalances on to Faust."""
+
+    def __init__(self, consumer: "GroupConsumer") -> None:
         self._consumer = consumer
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
@@ -45,14 +57,19 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
         await consumer.on_partitions_assigned({TP(*tp) for tp in assigned}, generation)
 
 
-class Member(Consumer):
-    app: "WholeFetchApp"
+class GroupConsumer(Consumer):
+    """Joins the group, watches the brokers, and answers the questions of Faust's table recovery."""
+
     kafka: AIOKafkaConsumer
     logger = logging.getLogger("faust")
 
+    def __init__(self, *args: Any, options: ConsumerOptions, **kwargs: Any) -> None:
+        self.options = options
+        super().__init__(*args, **kwargs)
+
     async def on_start(self) -> None:
         self.kafka = AIOKafkaConsumer(
-            **client_settings(self.app.config.kafka),
+            **client_settings(self.options.kafka),
             group_id=self.app.conf.id,
             partition_assignment_strategy=[
                 self.app.assignor if self.app.tables else RoundRobinPartitionAssignor
@@ -91,13 +108,13 @@ class Member(Consumer):
             if update.done() and not update.cancelled() and update.result():
                 health.up("Kafka")
             else:
-                health.down("Kafka", describe(self.app.config.kafka, TimeoutError()))
+                health.down("Kafka", describe(self.options.kafka, TimeoutError()))
 
     def _check_membership(self) -> None:
-        settings, coordinator = self.app.config.kafka, self.kafka._coordinator
+        settings, coordinator = self.options.kafka, self.kafka._coordinator
         if has_died(self.kafka):
             cause = describe(settings, RuntimeError("the client has stopped working"))
-            self.app.fail(Unreachable(f"cannot use {cause}"))
+            self.options.fail(Unreachable(f"cannot use {cause}"))
             return
         try:
             coordinator.check_errors()
@@ -116,7 +133,7 @@ class Member(Consumer):
         states = self._states().values()
         return not states or any((state.timestamp or 0) > recently for state in states)
 
-    def _end(self, partition: Partition) -> int:
+    def end_offset(self, partition: Partition) -> int:
         state = self._states().get(partition)
         return (state and state.lso) or 0
 
@@ -126,7 +143,7 @@ class Member(Consumer):
         return {TP(*partition) for partition in self._states()} if hasattr(self, "kafka") else set()
 
     def highwater(self, tp: TP) -> int:
-        return self._end(Partition(*tp))
+        return self.end_offset(Partition(*tp))
 
     async def position(self, tp: TP) -> int | None:
         position: int = await self.kafka.position(TopicPartition(*tp))
