@@ -34,7 +34,7 @@ def content(description, schema):
 
 def one_or_many(name):
     one = {"$ref": f"#/components/schemas/{name}"}
-    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": limits.HTTP_BATCH}]}
+    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": limits.LIST_MESSAGES}]}
 
 
 def just(field, kind):

@@ -1,3 +1,5 @@
+import json
+
 INPUTS = [
     {
         "kind": kind,
@@ -46,3 +48,16 @@ async def test_a_matching_event_that_lacks_a_field_is_rejected_with_the_path(mak
     [rejected] = rig.published["rejected"]
     assert "id from context.decision" in rejected["reason"]
     assert "missing required field `id`" in rejected["reason"]
+
+
+async def test_each_rating_of_a_list_counts_and_the_last_for_a_decision_wins(make_rig):
+    rig = await make_rig(reward_type="rating", min=1, max=5)
+    unprompted = [{"user": user, "arm": "a", "reward": 3} for user in "xy"]
+    for_decision = [{"id": "1", "reward": stars} for stars in (4, 5, 1, 2)]
+    ratings = [{"experiment": "e"} | rating for rating in unprompted + for_decision]
+    rig.append("impressions", {"id": "1", "arm": "a"})
+    rig.append("rewards", json.dumps(ratings).encode())
+    await rig.read()
+    await rig.close(60_000)
+    rewards = {outcome["id"]: outcome["reward"] for outcome in rig.published["outcomes"]}
+    assert sorted(rewards.values()) == [2, 3, 3]

@@ -79,6 +79,7 @@ def test_concurrent_calls_each_get_their_own_answers(service):
         ("select", b"{", 400, "truncated"),
         ("select", {"experiment": "banner"}, 400, "`id`"),
         ("select", {"experiment": "typo", "id": 1}, 400, "unknown experiment"),
+        ("select", [{"experiment": "banner", "id": n} for n in (1, 10**4000)], 400, "`$[1]`"),
         ("select", b"[" * 10_000, 400, "nested deeper"),
         ("select", [{"experiment": "banner", "id": 1}] * 10_001, 413, "at most 10000"),
         ("select", b" " * (limits.HTTP_BODY_BYTES + 1), 413, "exceeds"),

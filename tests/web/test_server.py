@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry
 
 from upperhand import local
 from upperhand.config import make_config
+from upperhand.messages import Reward
 from upperhand.runtime import limits
 from upperhand.runtime.logging import is_our_fault
 from upperhand.web.routes import routes
@@ -29,7 +30,7 @@ class Echo:
         pass
 
     async def forward(self, topic, messages):
-        pass
+        self.forwarded = messages
 
     async def select(self, requests):
         self.called.set()
@@ -130,7 +131,7 @@ async def test_half_sent_calls_give_way_to_whole_ones(client, monkeypatch, half_
 async def test_answered_calls_give_their_bytes_back(client, monkeypatch):
     monkeypatch.setattr(limits, "HTTP_HELD_BYTES", 1_000_000)
     await client.serve()
-    assert [await client.call(body=REQUEST + b" " * 600_000) for _ in range(4)] == [200] * 4
+    assert [await client.call(body=b"[%-600000s]" % REQUEST) for _ in range(4)] == [200] * 4
 
 
 async def test_idle_connections_give_way_to_a_probe_and_to_a_call_under_way(client, monkeypatch):
@@ -150,7 +151,7 @@ async def test_idle_connections_give_way_to_a_probe_and_to_a_call_under_way(clie
     ("encoding", "body", "status"),
     [
         ("gzip", gzip.compress(REQUEST), 200),
-        ("gzip", gzip.compress(REQUEST + b" " * 3_000_000), 200),
+        ("gzip", gzip.compress(b"[%-3000000s]" % REQUEST), 200),
         ("deflate", zlib.compress(REQUEST), 200),
         ("gzip", REQUEST, 400),
         ("gzip", gzip.compress(REQUEST)[:20], 400),
@@ -163,6 +164,13 @@ async def test_idle_connections_give_way_to_a_probe_and_to_a_call_under_way(clie
 async def test_a_compressed_body_is_read_or_refused(client, encoding, body, status):
     await client.serve()
     assert await client.call(body=body, Content_Encoding=encoding) == status
+
+
+async def test_a_call_may_write_its_values_as_a_kafka_message_may(client):
+    await client.serve()
+    body = b'[{"experiment": "e", "id": 12.0, "reward": "19.99"}]'
+    assert await client.call("/v1/rewards", body) == 202
+    assert client.selector.forwarded == [Reward("e", "12", 19.99)]
 
 
 async def test_a_caller_that_hangs_up_half_way_is_not_logged(client, caplog):

@@ -92,7 +92,11 @@ class Reward(Struct, omit_defaults=True, gc=False):
 
 
 Message = Request | Impression | Reward
-KINDS: dict[str, type[Message]] = {"request": Request, "impression": Impression, "reward": Reward}
+MESSAGE_TYPES: dict[str, type[Message]] = {
+    "request": Request,
+    "impression": Impression,
+    "reward": Reward,
+}
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from upperhand.config.values import Bound, Duration, FieldPath, Name, Section, TopicName
-from upperhand.messages import KINDS
+from upperhand.messages import MESSAGE_TYPES
 from upperhand.policies import POLICIES
 from upperhand.runtime import limits
 
@@ -104,6 +104,12 @@ class Input(Section):
     fields: dict[str, FieldPath] = Field(
         {}, description='Where each field is found: `{ id = "context.decision" }`.'
     )
+    decimal_scale: int | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="The decimal places of a reward that Debezium writes in base64 with no schema.",
+    )
     start: Literal["end", "beginning"] | None = Field(
         None,
         description="Where a new input starts to read: `end` or `beginning`. "
@@ -117,8 +123,10 @@ class Input(Section):
 
     @model_validator(mode="after")
     def _maps_known_fields(self) -> Self:
-        fields = set(KINDS[self.kind].__struct_fields__)
+        fields = set(MESSAGE_TYPES[self.kind].__struct_fields__)
         if unknown := sorted(self.fields.keys() - fields):
             known = ", ".join(sorted(fields))
             raise ValueError(f"fields.{unknown[0]} is not a field of the {self.kind}: use {known}")
+        if self.decimal_scale is not None and self.kind != "reward":
+            raise ValueError("decimal_scale applies to rewards only")
         return self

@@ -10,7 +10,8 @@ from upperhand.config import Config, Input
 from upperhand.doctor.finding import Finding
 from upperhand.inputs.checks import Unusable, decode_one, known, reward_value
 from upperhand.inputs.decoding import Decoder, Inbox
-from upperhand.inputs.mapping import dig
+from upperhand.inputs.paths import dig
+from upperhand.inputs.records import unpack
 from upperhand.messages import Message, Reward
 from upperhand.runtime.clock import milliseconds
 from upperhand.streaming.reader import Reader
@@ -109,8 +110,10 @@ def _values_at(path: str, records: list[Record]) -> str:
     find, counts = dig(path), Counter[str]()
     for record in records:
         with suppress(Unusable):
-            value = find(decode_one(_DOCUMENT, record.value))
-            counts["absent" if value is None else msgspec.json.encode(value).decode()[:40]] += 1
+            for _, event in unpack(record):
+                value = find(decode_one(_DOCUMENT, event))
+                shown = "absent" if value is None else msgspec.json.encode(value).decode()[:40]
+                counts[shown] += 1
     return " or ".join(value for value, _ in counts.most_common(5))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from upperhand.config import Experiment
 from upperhand.messages import Reward
 from upperhand.runtime import limits
+from upperhand.runtime.user_keys import NO_USER_NAMES
 
 T = TypeVar("T")
 
@@ -21,6 +22,8 @@ DECODING_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _DEPTH = np.zeros(256, np.int8)
 _DEPTH[list(b"[{")], _DEPTH[list(b"]}")] = 1, -1
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_STRIDE = 16
 
 
 class Unusable(Exception):
@@ -40,11 +43,18 @@ def check_shape(value: bytes, most_bytes: int = limits.MESSAGE_BYTES) -> None:
             raise Unusable("too_large", f"the message is nested deeper than {limits.NESTING}")
 
 
-def decode_one(decoder: msgspec.json.Decoder[T], value: bytes | None) -> T:
+def may_hold_long_integer(text: bytes) -> bool:
+    """The types cannot limit an integer to a name's length. This looks at every 16th byte."""
+    return b"0" * (limits.NAME_LENGTH // _STRIDE) in text[::_STRIDE].translate(_DIGITS_TO_ZERO)
+
+
+def decode_one(
+    decoder: msgspec.json.Decoder[T], value: bytes | None, most_bytes: int = limits.MESSAGE_BYTES
+) -> T:
     if not value:
         raise Unusable("malformed", "the message is empty, or its batch is too large or unreadable")
     if len(value) > SURELY_SMALL:
-        check_shape(value)
+        check_shape(value, most_bytes)
     try:
         return decoder.decode(value)
     except DECODING_ERRORS as error:
@@ -59,18 +69,18 @@ def known(experiments: Mapping[str, T], name: str | int) -> T:
 
 
 def reward_value(reward: Reward, experiment: Experiment) -> float:
-    kind = experiment.reward_type
+    reward_type = experiment.reward_type
     if reward.id is None:
-        if kind != "rating":
+        if reward_type != "rating":
             raise Unusable("malformed", "Object missing required field `id`")
-        if reward.user in (None, "") or reward.arm is None:
+        if reward.user is None or reward.user in NO_USER_NAMES or reward.arm is None:
             raise Unusable("malformed", "a rating needs either `id`, or `user` and `arm`")
     if reward.reward is None:
-        if kind != "click":
-            raise Unusable("bad_reward", f"missing field `reward`, which each {kind} needs")
+        if reward_type != "click":
+            raise Unusable("bad_reward", f"missing field `reward`, which each {reward_type} needs")
         return 1.0
-    if kind != "click" and reward.reward < experiment.low:
+    if reward_type != "click" and reward.reward < experiment.low:
         raise Unusable("bad_reward", f"`reward` {reward.reward:g} is below min {experiment.low:g}")
-    if kind == "rating" and reward.reward > experiment.high:
+    if reward_type == "rating" and reward.reward > experiment.high:
         raise Unusable("bad_reward", f"`reward` {reward.reward:g} is above max {experiment.high:g}")
     return reward.reward

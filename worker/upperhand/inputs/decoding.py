@@ -1,12 +1,12 @@
 """Turns a batch of records into requests, impressions, rewards and rejections."""
 
+import logging
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
-
-import msgspec
+from typing import Any, Generic
 
 from upperhand import metrics
 from upperhand.config import Config
@@ -15,22 +15,36 @@ from upperhand.inputs.checks import (
     SURELY_SMALL,
     Unusable,
     check_shape,
-    decode_one,
+    may_hold_long_integer,
 )
 from upperhand.inputs.mapping import TopicMapping
-from upperhand.messages import Impression, Rejected, Request, Reward
+from upperhand.inputs.records import envelope_bytes, unpack
+from upperhand.inputs.values import M, MessageReader
+from upperhand.messages import Impression, Message, Rejected, Request, Reward
 from upperhand.runtime import limits
+from upperhand.runtime.tally import Tally
 from upperhand.streaming.runs import Partition, Record, Run
-
-M = TypeVar("M", Request, Impression, Reward)
 
 _value, _key, _headers = attrgetter("value"), attrgetter("key"), attrgetter("headers")
 _PAYLOAD_BYTES = 256 * 1024
+_OPENING_BRACE = ord("{")
+
+log = logging.getLogger(__name__)
+
+
+def _log_rejections(causes: Counter[str]) -> None:
+    """The full reason stays out of the log, because it can quote the message."""
+    [(cause, count)] = causes.most_common(1)
+    line = "messages rejected: %d, most often as %s (%d); the `rejected` topic says why"
+    log.warning(line, causes.total(), cause, count)
+
+
+_rejections = Tally(_log_rejections)
 
 
 @dataclass(slots=True)
 class Pile(Generic[M]):
-    """Messages of one kind, and where each came from."""
+    """Messages of one type, and where each came from. Those of one record keep their order."""
 
     messages: list[M] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
@@ -44,16 +58,18 @@ class Pile(Generic[M]):
 
 @dataclass(slots=True)
 class Inbox:
+    """The messages of a batch by type, and its rejections with the cause of each."""
+
     requests: Pile[Request] = field(default_factory=Pile[Request])
     impressions: Pile[Impression] = field(default_factory=Pile[Impression])
     rewards: Pile[Reward] = field(default_factory=Pile[Reward])
     rejected: list[Rejected] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)
 
-    def pile_of(self, kind: object) -> Pile[Any]:
-        if kind is Request:
+    def pile_of(self, message_type: object) -> Pile[Any]:
+        if message_type is Request:
             return self.requests
-        return self.impressions if kind is Impression else self.rewards
+        return self.impressions if message_type is Impression else self.rewards
 
     def reject(self, error: Unusable, record: Record, partition: Partition) -> None:
         payload = record.value or b""
@@ -75,15 +91,24 @@ class Inbox:
                 pile.add([message], [record], partition)
 
     def count_rejections(self) -> None:
+        """Adds them to the metrics, and to the log's one line a minute."""
         for cause in self.causes:
             metrics.REJECTED.labels(cause).inc()
+        _rejections.add(
+            f"{cause} on {rejected.topic}"
+            for cause, rejected in zip(self.causes, self.rejected, strict=True)
+        )
 
 
 class Decoder:
+    """Reads the records of our own input topics, and of those that `inputs` map."""
+
     def __init__(self, config: Config) -> None:
-        topics = config.topics
-        kinds = {topics.requests: Request, topics.impressions: Impression, topics.rewards: Reward}
-        self._own = {topic: msgspec.json.Decoder(kind) for topic, kind in kinds.items()}
+        self._own: dict[str, MessageReader[Any]] = {
+            config.topics.requests: MessageReader(Request),
+            config.topics.impressions: MessageReader(Impression),
+            config.topics.rewards: MessageReader(Reward),
+        }
         self._mapped = {
             topic: TopicMapping([source for source in config.inputs if source.topic == topic])
             for topic in {source.topic for source in config.inputs}
@@ -101,26 +126,48 @@ class Decoder:
         return inbox
 
     def _read_own(self, inbox: Inbox, partition: Partition, records: list[Record]) -> None:
-        decoder = self._own[partition.topic]
-        pile, values = inbox.pile_of(decoder.type), list(map(_value, records))
-        try:
-            if max(map(len, values)) > SURELY_SMALL:
-                for value in values:
-                    check_shape(value)
-            pile.add(list(map(decoder.decode, values)), records, partition)
-        except (Unusable, *DECODING_ERRORS):
-            for record in records:
-                try:
-                    pile.add([decode_one(decoder, record.value)], [record], partition)
-                except Unusable as error:
-                    inbox.reject(error, record, partition)
+        reader = self._own[partition.topic]
+        messages = _all_at_once(reader, list(map(_value, records)))
+        if messages is None:
+            _read_each(inbox, partition, records, lambda value: (reader.read(value),))
+        else:
+            inbox.pile_of(reader.message_type).add(messages, records, partition)
 
     def _read_mapped(self, inbox: Inbox, partition: Partition, records: list[Record]) -> None:
-        read = self._mapped[partition.topic].read
-        piles = {kind: inbox.pile_of(kind) for kind in (Request, Impression, Reward)}
-        for record in records:
+        _read_each(inbox, partition, records, self._mapped[partition.topic].read)
+
+
+def _all_at_once(reader: MessageReader[M], values: list[bytes]) -> list[M] | None:
+    """None unless every value is one message of the strict type."""
+    try:
+        longest = max(map(len, values))
+        if longest > limits.NAME_LENGTH and may_hold_long_integer(b"".join(values)):
+            return None
+        if longest > SURELY_SMALL:
+            for value in values:
+                check_shape(value)
+        return list(map(reader.strict.decode, values))
+    except (Unusable, *DECODING_ERRORS):
+        return None
+
+
+def _read_each(
+    inbox: Inbox,
+    partition: Partition,
+    records: list[Record],
+    read: Callable[[bytes], Iterable[Message]],
+) -> None:
+    piles = {each: inbox.pile_of(each) for each in (Request, Impression, Reward)}
+    for whole in records:
+        try:
+            value = whole.value
+            parts = ((whole, value),) if value and value[0] == _OPENING_BRACE else unpack(whole)
+        except Unusable as error:
+            inbox.reject(error, whole, partition)
+            continue
+        for record, value in parts:
             try:
-                for message in read(record.value):
+                for message in read(value):
                     pile = piles[type(message)]
                     pile.messages.append(message)
                     pile.records.append(record)
@@ -135,8 +182,5 @@ def _longest(keys: Any) -> int:
 
 def _check_envelope(_: Request, record: Record) -> None:
     """The selection carries these, and Kafka must never refuse a selection for its size."""
-    size = len(record.key or b"")
-    for name, value in record.headers:
-        size += 4 + len(name) + len(value or b"")
-    if size > limits.ENVELOPE_BYTES:
+    if envelope_bytes(record) > limits.ENVELOPE_BYTES:
         raise Unusable("too_large", f"the key and headers exceed {limits.ENVELOPE_BYTES} bytes")

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from upperhand.inputs.decoding import Inbox, Pile
+from upperhand.inputs.records import origin_of
 from upperhand.messages import Impression, Outcome, Reward, to_time
 from upperhand.runtime.sequences import distinct, picked
 from upperhand.selector.admission import Experiments
@@ -40,7 +41,7 @@ def take_unprompted(inbox: Inbox, now: int) -> list[Outcome]:
     )
     for reward, record, partition, time in rows:
         if reward.id is None:
-            id_ = f"{partition.topic}:{partition.partition}:{record.offset}"
+            id_ = origin_of(record, partition)
             names = str(reward.experiment), id_, str(reward.arm)
             user = str(reward.user)
             outcomes.append(Outcome(*names, reward.reward, to_time(time), user, unprompted=True))

@@ -1,5 +1,6 @@
 """The /v1 routes."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
@@ -10,14 +11,15 @@ from aiohttp import web
 
 from upperhand import metrics
 from upperhand.config import Config
-from upperhand.inputs.checks import DECODING_ERRORS, SURELY_SMALL, Unusable, check_shape
-from upperhand.inputs.decoding import M
-from upperhand.messages import Impression, Message, Request, Reward
+from upperhand.inputs.checks import Unusable, decode_one, may_hold_long_integer
+from upperhand.inputs.records import TooManyMessages, is_list, split_list
+from upperhand.inputs.values import M, MessageReader
+from upperhand.messages import Impression, Request, Reward
 from upperhand.runtime import limits
 from upperhand.runtime.errors import Unreachable
 from upperhand.web.access import check_token
 from upperhand.web.backend import Backend
-from upperhand.web.calls import Refused, encode, json_response, read_body
+from upperhand.web.calls import Refused, json_response, read_body
 
 
 def routes(config: Config, backend: Backend) -> list[web.RouteDef]:
@@ -48,7 +50,8 @@ class _Route(Generic[M]):
         config: Config,
         backend: Backend,
     ) -> None:
-        self._decode = msgspec.json.Decoder(message_type | list[message_type]).decode  # type: ignore[valid-type]
+        self._strict = msgspec.json.Decoder(message_type | list[message_type])  # type: ignore[valid-type]
+        self._reader: MessageReader[M] = MessageReader(message_type)
         self._use: Callable[[list[M]], Awaitable[list[Any] | None]] = use
         self._backend = backend
         self._http = config.http
@@ -65,19 +68,9 @@ class _Route(Generic[M]):
         return response
 
     async def _answer(self, body: bytes) -> tuple[int, Any]:
+        many = is_list(body)
         try:
-            if len(body) > SURELY_SMALL:
-                check_shape(body, limits.HTTP_BODY_BYTES)
-            decoded = self._decode(body)
-        except (Unusable, *DECODING_ERRORS) as error:
-            raise Refused(400, str(error)) from None
-        many = isinstance(decoded, list)
-        messages = decoded if many else [decoded]
-        if len(messages) > limits.HTTP_BATCH:
-            raise Refused(413, f"a call takes at most {limits.HTTP_BATCH} messages")
-        try:
-            if len(body) > limits.MESSAGE_BYTES:
-                _check_sizes(messages)
+            messages = self._decode(body, many)
             await self._backend.check(messages)
         except Unusable as error:
             where = f" - at `$[{error.place}]`" if many else ""
@@ -87,14 +80,24 @@ class _Route(Generic[M]):
             return 202, {"accepted": len(messages)}
         return 200, answers if many else answers[0]
 
-
-def _check_sizes(messages: list[Message]) -> None:
-    for place, message in enumerate(messages):
+    def _decode(self, body: bytes, many: bool) -> list[M]:
+        with contextlib.suppress(Unusable):
+            decoded = decode_one(self._strict, body)
+            messages: list[M] = decoded if many else [decoded]
+            if len(messages) <= limits.LIST_MESSAGES and not may_hold_long_integer(body):
+                return messages
         try:
-            check_shape(encode(message))
+            items = split_list(body) if many else [body]
         except Unusable as error:
-            error.place = place
+            raise Refused(413 if isinstance(error, TooManyMessages) else 400, str(error)) from None
+        messages = []
+        try:
+            for item in items:
+                messages.append(self._reader.read(item))
+        except Unusable as error:
+            error.place = len(messages)
             raise
+        return messages
 
 
 @cache
