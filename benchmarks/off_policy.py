@@ -69,7 +69,11 @@ def main():
     from upperhand.evaluation.arrays import numbered
     from upperhand.evaluation.off_policy import estimate
     from upperhand.evaluation.targets import Pulls, arm_means, even_split
-    from upperhand.files import read_rows
+    from upperhand.history.file_log import open_log
+
+    def read_rows(path):
+        with open_log(path, {}, optional=["propensity"]) as source:
+            return source.read()[0]
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds obd/")

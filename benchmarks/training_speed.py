@@ -46,7 +46,7 @@ def upperhand(path, epochs):
     from upperhand.history.fitting import read_history
     from upperhand.runtime.user_keys import user_keys
 
-    rows = read_history(path, {}, ())
+    rows = read_history(path, {}).rows
     yield
     model = fit(rows, Settings("anchored", "rating", 0.5, 5), np.random.default_rng(0))
     yield lambda users, arms: model.predict(

@@ -91,6 +91,38 @@ def test_a_model_is_valued_on_the_pulls_that_it_has_not_seen():
     assert found.left_out == {"the model was trained on it": 1000}
 
 
+def test_rare_clicks_give_no_estimate_below_zero():
+    arm = np.r_[np.zeros(60, int), np.ones(1940, int)]
+    propensity = np.where(arm, 0.99, 0.02)
+    propensity[0], reward = 0.99, np.r_[1.0, np.zeros(1999)]
+    found = evaluate(log_of(arm=NAMES[arm], reward=reward, propensity=propensity), FixedArm("a"))
+    assert found.estimates.dr.value == found.estimates.dr.low == 0
+
+
+def test_near_certain_clicks_give_no_estimate_above_one():
+    log = log_of(arm=["a"] * 520 + ["b"] * 480, reward=np.ones(1000), propensity=[0.5] * 1000)
+    found = evaluate(log, FixedArm("a")).estimates.ips
+    assert found.value == found.high == 1
+
+
+def two_arms_and_then_three(first, later):
+    rng = np.random.default_rng(0)
+    arm = np.r_[rng.choice(2, 5000, p=first), rng.choice(3, 15_000, p=later)]
+    propensity = np.r_[np.take(first, arm[:5000]), np.take(later, arm[5000:])]
+    reward = np.r_[np.arange(5000) % 10 < 3, np.arange(15_000) % 20 == 0] * 1.0
+    return log_of(arm=NAMES[arm], reward=reward, propensity=propensity.round(2))
+
+
+def test_an_arm_that_joins_an_even_split_late_does_not_bias_the_estimate():
+    found = evaluate(two_arms_and_then_three([1 / 2] * 2, [1 / 3] * 3), EvenSplit())
+    assert found.estimates.snips.value == pytest.approx(0.1125, abs=0.001)
+
+
+def test_an_arm_that_joins_another_split_late_is_named_as_the_cause_of_a_refusal():
+    with pytest.raises(BadInput, match="not yet added"):
+        evaluate(two_arms_and_then_three([0.6, 0.4], [0.4, 0.3, 0.3]), EvenSplit())
+
+
 def with_a_freak_click(log):
     return pa.concat_tables([log, log_of(arm=["a"], reward=[1.0], propensity=[1e-6])])
 

@@ -80,6 +80,32 @@ def test_bad_input_is_named(tmp_path, ratings, header, arm, options, cause):
         run(train, "--test", write(tmp_path / "b", header, [1], [arm], [3]), *options)
 
 
+def test_a_file_whose_rewards_are_all_alike_has_nothing_to_teach(tmp_path, ratings):
+    user, arm, _ = ratings[0]
+    clicks = write(tmp_path / "a", "user,item,click", user, arm, np.ones(len(user), int))
+    with pytest.raises(BadInput, match="every reward is 1, so there is nothing to learn from"):
+        run(clicks, "--test", clicks)
+
+
+def test_rows_with_no_user_or_rating_and_repeats_are_left_out_and_counted(tmp_path, ratings):
+    rows = [(n, *row) for n, row in enumerate(zip(*ratings[0], strict=True))]
+    unusable = [(-1, "", 1, 5), (-2, "undefined", 1, 5), (-3, 1, 1, ""), rows[0]]
+    test = write(tmp_path / "b", "user,item,rating", *ratings[1])
+    clean, gappy = (
+        json.loads(
+            run(
+                write(tmp_path / "a", "id,user,item,reward", *zip(*some, strict=True)),
+                "--test",
+                test,
+                "--json",
+            )
+        )
+        for some in (rows, rows + unusable)
+    )
+    assert gappy["left_out"] == {"repeated": 1, "no user": 2, "no rating": 1}
+    assert (gappy["rows"], gappy["mse"]) == (clean["rows"], clean["mse"])
+
+
 def test_ndcg_is_the_mean_over_users_with_doubling_gains():
     user, rewards = np.array([7, 3, 7, 7]), np.array([1.0, 2, 3, 2])
     found = ndcg(user, rewards, np.array([9.0, 0, 5, 1]), 2, np.random.default_rng(0))

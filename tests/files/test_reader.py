@@ -6,16 +6,22 @@ import os
 import threading
 import zipfile
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from upperhand.files import Rewards, parse_mapping, read_rows
+from upperhand.files import Allowed, open_rows, parse_mapping
 from upperhand.runtime.errors import BadInput
 
 CLEAN = "user,arm,reward\n042,a,0.5\n7,b c,1\n"
 ROWS = [{"arm": "a", "reward": 0.5, "user": "042"}, {"arm": "b c", "reward": 1, "user": "7"}]
+
+
+def read_rows(path, *mapping, **options):
+    with open_rows(path, *mapping, **options) as file:
+        return pa.Table.from_batches([batch for _, batch in file.batches()])
 
 
 @pytest.fixture
@@ -105,10 +111,20 @@ def test_a_file_name_is_only_a_name(read, tmp_path, name):
         *("2024/01/31 09:30:00", "2024-01-31 09:30:00 UTC", "31.01.2024 09:30"),
         *("31 Jan 2024 09:30", "1706693400", "1706693400000", "1706693400000000"),
         *("202401310930", "20240131093000", "2024-01-31 10:30:00 +0100", "2024-01-31 9:30 AM"),
+        *("2024-01-31 01:30:00.000 -0800", "2024-01-31 01:30:00.0000000 -08:00"),
+        *("2024-01-31 09:30:00.000 Z", "2024-01-31 01:30:00-08", "2024-01-31 01:30:00 -08"),
+        *("2024-01-31 01:30:00.000 America/Los_Angeles", "2024-01-31 01:30:00 -0800 PST"),
+        *("2024-01-31T01:30:00-08:00[America/Los_Angeles]", "2024-01-31-09.30.00.000000"),
+        *("31-JAN-24 09.30.00.000000000 AM", '"Wed, 31 Jan 2024 09:30:00 GMT"', "1.7066934E9"),
     ],
 )
 def test_times_are_read_however_they_are_spelled(read, spelling):
     assert read(f"arm,reward,time\na,1,{spelling}")[0]["time"] == 1_706_693_400_000_000
+
+
+def test_a_zone_that_one_row_names_is_not_lent_to_the_next(read):
+    rows = read("arm,reward,time\na,1,2024-01-31 01:30:00 America/Los_Angeles\na,1,2024-01-31 9:30")
+    assert [row["time"] for row in rows] == [1_706_693_400_000_000] * 2
 
 
 def test_a_mapping_chooses_ignores_and_reaches_into_json(read):
@@ -129,13 +145,13 @@ def test_json_text_that_looks_like_a_float_or_a_list_stays_as_it_is(read):
 
 @pytest.mark.parametrize("word", ["NULL", "NA", "None", "nan", "#N/A"])
 def test_a_word_for_missing_is_no_user_and_no_rating_but_may_be_an_arm(read, word):
-    rows = read(f"arm,reward,user\n{word},{word},{word}", rewards=Rewards(may_be_empty=True))
+    rows = read(f"arm,reward,user\n{word},{word},{word}")
     assert rows == [{"arm": word, "reward": None, "user": None}]
 
 
 def test_a_parquet_rating_of_nan_was_never_rated(tmp_path):
     pq.write_table(pa.table({"arm": ["a", "b"], "rating": [float("nan"), 3]}), tmp_path / "rows")
-    rows = read_rows(tmp_path / "rows", rewards=Rewards(may_be_empty=True))
+    rows = read_rows(tmp_path / "rows")
     assert rows["reward"].to_pylist() == [None, 3]
 
 
@@ -157,7 +173,7 @@ def test_a_parquet_column_that_cannot_name_a_user_is_refused(tmp_path, user, cau
 def test_bad_rows_are_counted_and_named_by_their_line(read):
     content = 'title\narm,reward\n"two\nlines",1\n\na,x\n,1\na,9\na,1,1\na\na,inf\na,1\n'
     with pytest.raises(BadInput) as refusal:
-        read(content, rewards=Rewards(0, 5))
+        read(content, allowed=Allowed(0, 5))
     assert str(refusal.value).endswith(
         '6 bad rows: line 6: reward "x" is not a number such as 1500 or 0.25; '
         'line 7: arm is empty; line 8: reward "9" is outside 0 to 5; '
@@ -177,6 +193,12 @@ def test_bad_rows_are_counted_and_named_by_their_line(read):
         ("arm,reward,time\na,1,01/02/03", "write the year first"),
         ("arm,reward,time\na,1,2024-13-45", "write the year first"),
         ("arm,reward,time\na,1,45322", "day numbers"),
+        ("arm,reward,time\na,1,1.70669E+12", "lost its last digits"),
+        ('arm,reward\na,"$1,500"', "line 2: reward"),
+        ('arm,reward\na,"1,25,0.5"', "line 2: reward"),
+        ("arm,reward\na,10\nb,5.5\nTotal,15.5\n,\n", "1 bad row: line 4: it is a totals row"),
+        ("user,arm,reward\nu,a,10\nGrand total,,10", "line 3: it is a totals row"),
+        ("1::2::5::978300000", "no header, the columns are 1, 2, 3"),
         ("arm,reward,propensity\na,1,0", "above 0"),
         (f"arm,reward\n{'a' * 257},1", "over 256 characters"),
         ('arm,reward\na,1\n"b,1\nc,1\nd,0\n', "line 3"),
@@ -202,6 +224,119 @@ def test_bad_rows_are_counted_and_named_by_their_line(read):
 def test_a_file_that_cannot_be_read_surely_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(BadInput, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "amount",
+    [
+        *("1,250.75", "1.250,75", "$1250.75", "$ 1,250.75", "US$1,250.75", "1.250,75 €"),
+        *("1250,75€", "1 250,75", "1\u202f250,75\xa0€", "CHF 1'250.75", "1250.75 USD"),
+    ],
+)
+def test_amounts_are_read_with_their_separators_and_currency(read, amount):
+    assert read(f'arm,amount\na,"{amount}"')[0]["reward"] == 1250.75
+
+
+@pytest.mark.parametrize(
+    "amounts", ["1,500|2,000,000.5|0.25|-$3|$1,000", "1.500|2.000.000,5|0,25|-3 €|€1.000"]
+)
+def test_one_clear_amount_settles_what_separates_thousands(read, amounts):
+    rows = read("arm;amount\na;" + amounts.replace("|", "\na;"))
+    assert [row["reward"] for row in rows] == [1500, 2_000_000.5, 0.25, -3, 1000]
+
+
+def test_an_arm_that_is_named_total_is_no_totals_row(read):
+    assert len(read("arm,reward\na,3\nb,4\nTotal,5")) == 3
+
+
+def names(rows):
+    return [(row["arm"], row["user"]) for row in rows]
+
+
+def test_a_whole_number_with_a_point_names_the_same_arm_and_user(read, tmp_path):
+    assert names(read("arm,reward,user\n12.0,1,7.00\n12,1,7")) == [("12", "7")] * 2
+    decimals = {"arm": [Decimal("12.000000000")], "reward": [1], "user": [Decimal("7.000")]}
+    pq.write_table(pa.table(decimals), tmp_path / "rows")
+    assert names(read_rows(tmp_path / "rows").to_pylist()) == [("12", "7")]
+
+
+def test_an_arm_keeps_its_point_if_it_is_known_by_that_name_or_others_have_fractions(read):
+    rows = read("arm,reward,user\n2.0,1,2.0\n3.0,1,02.0", allowed=Allowed(arms=["2.0"]))
+    assert names(rows) == [("2.0", "2"), ("3", "02.0")]
+    assert [row["arm"] for row in read("arm,reward\n2.0,1\n2.5,1")] == ["2.0", "2.5"]
+
+
+@pytest.mark.parametrize("user", ["undefined", "null", "00000000-0000-0000-0000-000000000000"])
+def test_a_name_for_nobody_is_no_user(read, user):
+    assert read(json.dumps({"arm": user, "reward": 1, "user": user})) == [
+        {"arm": user, "reward": 1, "user": None}
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1::2::5::978300000\n2::3::4::978300001\n",
+        "1\t2\t5\t978300000\n2\t3\t4\t978300001\n",
+        "who,what,stars,when\n1,2,5,978300000\n2,3,4,978300001\n",
+    ],
+)
+def test_columns_can_be_mapped_by_their_number(read, content):
+    assert read(content, "user=1", "item=2", "rating=3", "time=4") == [
+        {"arm": "2", "reward": 5, "user": "1", "time": 978_300_000e6},
+        {"arm": "3", "reward": 4, "user": "2", "time": 978_300_001e6},
+    ]
+
+
+def test_a_header_of_numbers_that_pandas_wrote_is_still_a_header(read):
+    assert read("0,1,2\nu,a,1", "arm=1", "reward=2") == [{"arm": "a", "reward": 1}]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def folder(files):
+        for name, content in files.items():
+            (path := tmp_path / name).parent.mkdir(exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path
+
+    return folder
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "part-*"])
+def test_a_folder_or_a_pattern_of_parts_is_read_as_one(folder, pattern):
+    parts = {
+        "part-0.csv": "user,arm,reward\n042,a,0.5\n",
+        "part-1.csv": "user,arm,reward\n",
+        "part-2.csv.gz": gzip.compress(b"reward,arm,user\n1,b c,7\n"),
+        "part-3.csv.gz": gzip.compress(b""),
+        "_SUCCESS": "done",
+        ".part-0.csv.crc": b"crc\0\xff",
+    }
+    assert read_rows(folder(parts) / pattern).to_pylist() == ROWS
+
+
+def test_the_names_of_partition_folders_are_columns(folder):
+    parts = {"variant=a%2Fb/0.csv": "clicked\n1\n", "variant=c/0.csv": "clicked\n0\n"}
+    assert read_rows(folder(parts)).to_pydict() == {"arm": ["a/b", "c"], "reward": [1, 0]}
+
+
+def test_one_part_settles_the_order_of_dates_in_the_others(folder):
+    parts = {"0": "arm,reward,date\na,1,02/01/2024", "1": "arm,reward,date\na,1,31/01/2024"}
+    assert read_rows(folder(parts))["time"].to_pylist() == [1_704_153_600e6, 1_706_659_200e6]
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"_SUCCESS": ""}, "no file with rows"),
+        ({"a.csv": CLEAN, "b.csv": "arm,reward\na,1"}, "only one of a.csv and b.csv .* user"),
+        ({"a.csv": CLEAN, "b.csv": CLEAN + "u,a,x"}, "b.csv: 1 bad row: line 4"),
+    ],
+)
+def test_a_folder_is_refused_with_the_part_at_fault(folder, parts, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_rows(folder(parts))
 
 
 def test_a_missing_file_is_named(tmp_path):

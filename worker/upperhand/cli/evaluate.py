@@ -51,7 +51,8 @@ def evaluate(
     else:
         found = asyncio.run(evaluate_experiment(load_config(config), source, question))
     if as_json:
-        print_json({"target": target, **asdict(found.estimates), "left_out": found.left_out})
+        remarks = {"left_out": found.left_out, "notes": found.notes}
+        print_json({"target": target, **asdict(found.estimates), **remarks})
     else:
         _print(target, found)
 
@@ -64,7 +65,7 @@ def _is_file(source: str, config: Path | None) -> bool:
         if source in load_config(config).experiments:
             return False
     with suppress(OSError):  # too long for a file's name
-        return "/" in source or "." in source or Path(source).is_file()
+        return any(mark in source for mark in "/.*") or Path(source).exists()
     return False
 
 
@@ -72,7 +73,7 @@ def _print(target: str, found: "Evaluation") -> None:
     from rich.table import Table
 
     estimates = found.estimates
-    out.print(f"Reward a pull under {printable(target)}", style="bold")
+    out.print(f"Reward per pull under {printable(target)}", style="bold")
     table = Table("estimator", "value", "95% interval", box=None, pad_edge=False)
     for name, estimate in (
         ("IPS", estimates.ips),
@@ -93,3 +94,5 @@ def _print(target: str, found: "Evaluation") -> None:
         )
     for reason, count in found.left_out.items():
         out.print(f"Left out: {count:,} pulls ({reason}).")
+    for note in found.notes:
+        out.print(printable(note))

@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
-from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json
+from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json, printable
 
 
 def fit(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows of user, arm and reward.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A file or folder of user, arm and reward.")
+    ],
     test: Annotated[Path, typer.Option(metavar="FILE", help="Rows to score the model on.")],
     method: Annotated[
         str, typer.Option(metavar="M", help="anchored, unanchored, damf, ips or naive.")
@@ -35,3 +37,8 @@ def fit(
     )
     if report.unknown_test_rows:
         out.print(f"Test rows with a user or arm that it never saw: {report.unknown_test_rows:,}.")
+    for rows, left_out in ("rows", report.left_out), ("test rows", report.test_left_out):
+        for reason, count in left_out.items():
+            out.print(f"Left out: {count:,} {rows} ({reason}).")
+    for note in report.notes:
+        out.print(printable(note))

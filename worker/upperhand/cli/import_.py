@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 def import_(
     experiment: ExperimentArgument,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, or compressed.")
+        Path,
+        typer.Argument(metavar="FILE", help="CSV, JSON Lines or Parquet, or a folder of parts."),
     ],
     pairs: MapOption = None,
     as_json: JsonOption = False,
@@ -56,8 +57,8 @@ def _print(experiment: str, result: "Imported") -> None:
     if result.excluded:
         out.print(f"{result.excluded:,} are from a period that `rebuild --exclude` left out.")
     out.print(f"Fields read: {', '.join(result.fields)}.")
-    if result.capped:
-        out.print(f"{result.capped:,} amounts were over max, and count as max.")
+    for note in result.notes:
+        out.print(printable(note))
     if result.erased:
         out.print(f"{result.erased:,} rows of erased users were added with no user.")
     if arms := result.arms_out_of_play:

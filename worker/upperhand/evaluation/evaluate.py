@@ -1,6 +1,6 @@
 """Evaluates a target on a table with the log's columns, using the pulls that can speak for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from upperhand.config import Experiment
 from upperhand.evaluation.arrays import array, numbered, unit_rewards
-from upperhand.evaluation.clusters import Codes, Flags
-from upperhand.evaluation.off_policy import Estimates, estimate
+from upperhand.evaluation.clusters import Codes, Flags, Floats
+from upperhand.evaluation.off_policy import WEIGHT_TOLERANCE, Estimates, Sample, estimate
 from upperhand.evaluation.targets import Pulls, chosen_arms, even_split
 from upperhand.factorization import Model
 from upperhand.runtime.errors import BadInput
@@ -25,6 +25,8 @@ class EvenSplit:
 
 @dataclass(frozen=True)
 class FixedArm:
+    """Always the same arm."""
+
     name: str
 
 
@@ -42,9 +44,12 @@ Target = EvenSplit | FixedArm | Greedy
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A target's estimates, and what went into them."""
+
     estimates: Estimates
     left_out: dict[str, int]
     """How many pulls went unused, by reason."""
+    notes: list[str] = field(default_factory=list)
 
 
 def evaluate(
@@ -64,10 +69,10 @@ def evaluate(
     left_out = {"no propensity": log["propensity"].null_count}
     log = log.filter(log["propensity"].is_valid()) if log["propensity"].null_count else log
     arm, names = numbered(log["arm"])
-    # Where the log does not say how many arms were eligible, all that such pulls show were.
+    propensity, user_keys = array(log["propensity"]), array(log["user_key"])
     eligible = array(log["eligible"]).astype(np.float64)
-    unsaid = ~(eligible >= 1)
-    eligible[unsaid] = np.count_nonzero(np.bincount(arm[unsaid]))
+    if (unsaid := ~(eligible >= 1)).any():
+        eligible[unsaid] = _guess_eligible(arm[unsaid], propensity[unsaid])
 
     conditions = {"no reward": array(log["reward"].is_valid())}
     chosen = None
@@ -92,12 +97,35 @@ def evaluate(
         raise BadInput(f"no estimate: every pull is left out: {reasons}")
 
     worth = array(log["reward"]) * unit_rewards(names, experiment)[arm]
-    propensity, user_keys = array(log["propensity"]), array(log["user_key"])
     pulls = Pulls(
         arm[used], worth[used], propensity[used], user_keys[used], eligible[used], len(names)
     )
     sample = even_split(pulls) if chosen is None else chosen_arms(pulls, chosen[used])
-    return Evaluation(estimate(sample, max_weight), left_out)
+    tolerance = WEIGHT_TOLERANCE
+    if chosen is None and unsaid.any():
+        # A wrong guess at the eligible arms shows only in the weights, so they must be closer.
+        tolerance = min(tolerance, _rounding_error(sample))
+    lowest = experiment.low if experiment else min(0.0, float(sample.reward.min()))
+    return Evaluation(estimate(sample, max_weight, tolerance, lowest), left_out)
+
+
+def _guess_eligible(arm: Codes, propensity: Floats) -> Floats | int:
+    """How many arms each pull could have shown, where the log does not say.
+
+    A log of even splits gives it away: the pulls with a propensity of 1/k show just k arms. In any
+    other log, every arm that it shows is taken to have been eligible throughout.
+    """
+    ways: Floats = np.rint(1 / propensity.clip(1e-9))
+    even = ((ways > 1) & (np.abs(propensity * ways - 1) < 0.05)).all()
+    if even and all(len(np.unique(arm[ways == k])) == k for k in np.unique(ways)):
+        return ways
+    return int(np.count_nonzero(np.bincount(arm)))
+
+
+def _rounding_error(sample: Sample) -> float:
+    """The most that the mean weight could be off because propensities were saved as 0.33."""
+    propensity = sample.propensity.clip(1e-9)
+    return float(np.mean(sample.target_probability / propensity * 0.005 / propensity))
 
 
 def _allowed(log: pa.Table, names: list[str]) -> Flags:

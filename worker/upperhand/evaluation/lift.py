@@ -24,6 +24,8 @@ NEGLIGIBLE_EFFECT = 0.005
 
 @dataclass(frozen=True)
 class Group:
+    """The policy's side of the comparison, or the holdout's."""
+
     users: int
     pulls: int
     mean: float
@@ -31,7 +33,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Lift:
-    """Reward a pull under the policy, less that in the holdout."""
+    """The extra reward per pull under the policy, against the holdout."""
 
     policy: Group
     holdout: Group

@@ -23,7 +23,7 @@ class Sample:
     propensity: Floats
     clusters: Codes
     target_probability: Floats
-    """With which the target would have drawn the logged arm."""
+    """The probability that the target would have drawn the logged arm."""
     predicted: Floats
     """The reward model's guess for the logged arm."""
     target_predicted: Floats
@@ -32,6 +32,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value, with its 95% confidence interval."""
+
     value: float
     low: float
     high: float
@@ -39,6 +41,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Estimates:
+    """The three estimates, with the figures that say how far to trust them."""
+
     pulls: int
     logged_mean: float
     effective_sample_size: float
@@ -51,29 +55,39 @@ class Estimates:
     dr: Estimate
 
 
-def estimate(sample: Sample, max_weight: float | None = None) -> Estimates:
+def estimate(
+    sample: Sample,
+    max_weight: float | None = None,
+    tolerance: float = WEIGHT_TOLERANCE,
+    lowest: float = 0.0,
+) -> Estimates:
     """Estimates with 95% intervals, or `BadInput` with the reason why the log supports none.
 
     The default cap grows with the log, so that its bias vanishes. It never rescues a log from
-    refusal; a `max_weight` does, since the caller has then accepted the bias.
+    refusal; a `max_weight` does, since the caller has then accepted the bias. `lowest` is the
+    least reward that there can be.
     """
     reward, count = sample.reward, len(sample.reward)
     raw = sample.target_probability / np.maximum(sample.propensity, 1e-100)
     cap = max_weight or 10 * math.sqrt(count)
     weight = np.minimum(raw, cap)
     effective = _effective_size(weight if max_weight else raw)
-    _refuse_if_unsupported(raw, effective, cap)
+    _refuse_if_unsupported(raw, effective, cap, tolerance)
 
     snips = float((weight * reward).sum() / weight.sum())
     residual = reward - sample.predicted
     ips_terms = weight * reward
     dr_terms = sample.target_predicted + weight * residual
 
+    highest = float(reward.max()) if reward.max() > lowest else lowest + 1
+
     def around(value: float, influence: Floats, surprise: Floats) -> Estimate:
         margin = Z_95 * math.sqrt(clustered_variance(influence, sample.clusters))
         below, above = _score_margins(snips, reward, weight, surprise)
+        # Chance can take IPS and the doubly robust estimate beyond what any policy could earn.
+        value = min(max(value, lowest), highest)
         low, high = value - max(margin, below), value + max(margin, above)
-        return Estimate(value, min(value, max(low, min(0.0, float(reward.min())))), high)
+        return Estimate(value, max(low, lowest), min(high, highest))
 
     ips, dr = float(ips_terms.mean()), float(dr_terms.mean())
     return Estimates(
@@ -94,7 +108,7 @@ def _effective_size(weight: Floats) -> float:
     return float(weight.sum() ** 2 / np.square(weight).sum()) if weight.any() else 0.0
 
 
-def _refuse_if_unsupported(weight: Floats, effective: float, cap: float) -> None:
+def _refuse_if_unsupported(weight: Floats, effective: float, cap: float, tolerance: float) -> None:
     if effective < MIN_EFFECTIVE_SAMPLE:
         cause = "The log has too few pulls of the arms that the target would choose."
         if over := int((weight > cap).sum()):
@@ -107,7 +121,7 @@ def _refuse_if_unsupported(weight: Floats, effective: float, cap: float) -> None
             f"and {MIN_EFFECTIVE_SAMPLE} are needed. {cause}"
         )
     mean = float(weight.mean())
-    if abs(mean - 1) > WEIGHT_TOLERANCE + 4 * float(weight.std()) / math.sqrt(len(weight)):
+    if abs(mean - 1) > tolerance + 4 * float(weight.std()) / math.sqrt(len(weight)):
         raise BadInput(
             f"no estimate: the weights average {mean:.2f}, not 1. Either the propensities are "
             "wrong, or for part of the log the target's arms were paused, not yet added or hardly "

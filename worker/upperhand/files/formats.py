@@ -1,6 +1,7 @@
 """Tells a file's format by its content, and reads Parquet and JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +14,17 @@ from upperhand.files.unpacking import start_of
 from upperhand.runtime.errors import BadInput
 
 
-def relation(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted) -> Relation:
+def relation(
+    database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, by_folder: Mapping[str, str]
+) -> Relation:
+    """`by_folder` has the columns that the names of a part's folders add to its own."""
+    named = wanted.among(list(by_folder))
+    found = _by_content(database, file, wanted.besides(named))
+    added = {field: literal(by_folder[column]) for field, column in named.items()}
+    return replace(found, cells=added | found.cells)
+
+
+def _by_content(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted) -> Relation:
     start = start_of(file).removeprefix(b"\xef\xbb\xbf").lstrip()
     if not start:
         raise BadInput("it is empty")
@@ -30,21 +41,32 @@ def _parquet(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted) ->
     source = f"read_parquet({literal(str(file))}, hive_partitioning = false)"
     described = database.execute(f"DESCRIBE FROM {source}").fetchall()
     header = [name for name, *_ in described]
-    cells = {}
-    for field, at in wanted.positions(header).items():
-        kind = described[at][1]
+    positions, cells, decimals = wanted.positions(header), {}, []
+    for field, at in positions.items():
+        sql_type = described[at][1]
         cells[field] = f"c{at}::VARCHAR"
-        if field in NAMES and kind.endswith(("]", ")")) and not kind.startswith("DECIMAL"):
+        if sql_type.startswith("DECIMAL") and sql_type.endswith(")"):
+            decimals += [field] * (field in ("arm", "user"))
+        elif field in NAMES and sql_type.endswith(("]", ")")):
             raise BadInput(f"the column {header[at]!r} holds lists or records, not one {field}")
-        if field in NAMES and kind in ("FLOAT", "DOUBLE"):
+        if field in NAMES and sql_type in ("FLOAT", "DOUBLE"):
             # pandas stores whole numbers as floats once a value is missing.
             cells[field] = rf"nullif(regexp_replace(c{at}::VARCHAR, '\.0$', ''), 'nan')"
         elif field in ("arms", "exclude"):
             cells[field] = f"to_json(c{at})::VARCHAR"
-        elif field == "time" and kind.startswith("TIMESTAMP"):
+        elif field == "time" and sql_type.startswith("TIMESTAMP"):
             cells[field] = f"make_timestamp(epoch_us(c{at}))::VARCHAR"
     source += f" AS file({', '.join(f'c{at}' for at in range(len(header)))})"
-    return Relation(source, cells, "row", lambda: count(1), exported=is_export(header))
+    return Relation(
+        source,
+        cells,
+        header,
+        positions,
+        "row",
+        lambda: count(1),
+        exported=is_export(header),
+        maybe_numbers=tuple(decimals),
+    )
 
 
 def _json(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, lines: bool) -> Relation:
@@ -63,17 +85,18 @@ def _json(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, lines
             if database.sql(having).fetchall():
                 header.append(column)
                 pointers.append(pointer)
-    found = {field: pointers[at] for field, at in wanted.positions(header).items()}
+    positions = wanted.positions(header)
+    found = {field: pointers[at] for field, at in positions.items()}
     cells, faults = {}, ["WHEN json IS NULL THEN 'it is not JSON'"]
     for nth, (field, pointer) in enumerate(found.items(), 1):
         cells[field] = cell = f"cells[{nth}]"
         if field in NAMES:
             # Looking at the text first saves parsing most rows again.
-            kind = f"json_type(json, {pointer})"
-            nested = f"CASE WHEN prefix({cell}, '[') OR prefix({cell}, '{{') THEN {kind} END"
+            json_type = f"json_type(json, {pointer})"
+            nested = f"CASE WHEN prefix({cell}, '[') OR prefix({cell}, '{{') THEN {json_type} END"
             faults.append(f"WHEN {nested} <> 'VARCHAR' THEN '{field} is a list or an object'")
             # pandas writes whole numbers as floats once a value is missing.
-            whole = f"CASE WHEN suffix({cell}, '.0') THEN {kind} END = 'DOUBLE'"
+            whole = f"CASE WHEN suffix({cell}, '.0') THEN {json_type} END = 'DOUBLE'"
             cells[field] = f"CASE WHEN {whole} THEN {cell}[:-3] ELSE {cell} END"
 
     def numbers() -> Iterator[int]:
@@ -84,6 +107,8 @@ def _json(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, lines
     return Relation(
         f"(SELECT json, {extracted} AS cells FROM {objects})",
         cells,
+        header,
+        positions,
         "line" if lines else "row",
         numbers if lines else lambda: count(1),
         malformed=f"CASE {' '.join(faults)} END",

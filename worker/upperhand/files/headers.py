@@ -1,7 +1,7 @@
 """Which column of a file holds which field."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from upperhand.runtime.errors import BadInput
@@ -41,6 +41,8 @@ def parse_mapping(pairs: Iterable[str] | None) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Wanted:
+    """The fields that a command reads, and the columns that `--map` names for them."""
+
     required: Sequence[str]
     optional: Sequence[str]
     mapping: Mapping[str, str]
@@ -64,8 +66,28 @@ class Wanted:
                 raise BadInput(
                     f"no column for {field} among {_listed(header)}: "
                     f"name it with --map {field}=COLUMN"
+                    " (in a file with no header, the columns are 1, 2, 3...)"
                 )
         return positions
+
+    def among(self, names: Sequence[str]) -> dict[str, str]:
+        """The fields that these names hold, each with its name."""
+        found = {field: self._candidates(field, names) for field in self._fields()}
+        return {field: names[places[0]] for field, places in found.items() if len(places) == 1}
+
+    def besides(self, supplied: Collection[str]) -> "Wanted":
+        """What is still wanted of a file when some fields are `supplied` from elsewhere."""
+        required = [field for field in self.required if field not in supplied]
+        mapped = [field for field in supplied if field in self.mapping]
+        optional = [field for field in self._fields() if field not in [*required, *mapped]]
+        return Wanted(required, optional, self.mapping)
+
+    def by_number(self, first_row: Sequence[str]) -> bool:
+        """Whether the mapping counts columns from 1. A header of 0, 1, 2... is pandas's."""
+        numbers = [str(number) for number in range(len(first_row) + 1)]
+        if [cell for cell in first_row if cell] == numbers[: sum(map(bool, first_row))]:
+            return False
+        return all(self.mapping.get(field) in numbers[1:] for field in ("reward", *self.required))
 
     def _fields(self) -> list[str]:
         return [*self.required, *self.optional]

@@ -1,22 +1,27 @@
 """Reads a file's rows as Arrow columns, and refuses the file if any row is bad."""
 
 import csv
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from upperhand.files import formats, unpacking, values
+from upperhand.files import formats, unpacking
 from upperhand.files.headers import EXPORT_COLUMNS, Wanted
+from upperhand.files.parts import find_parts
+from upperhand.files.query import AS_WRITTEN, BLANK, TOTALS, TOTALS_LABEL, Allowed, query
 from upperhand.files.relation import Relation
-from upperhand.files.values import Rewards
+from upperhand.files.spelling import spelling_of
 from upperhand.runtime.errors import BadInput
 
 BATCH_ROWS = 131_072
@@ -24,7 +29,7 @@ BAD_ROWS_SHOWN = 5
 REQUIRED = ("arm", "reward")
 OPTIONAL = ("user", "propensity", "time", "id")
 EVERY_FIELD = EXPORT_COLUMNS[1:]
-ANY_REWARD = Rewards()
+ANYTHING = Allowed()
 # The parts of its errors that speak of our query and our scratch copy, and not of the user's file.
 _ABOUT_DUCKDB = re.compile(
     r"^[\w ]+ Error: |(Possible |LINE \d+:).*| ['\"][^'\"]*/upperhand-\w+/\w+['\"]", re.DOTALL
@@ -32,12 +37,8 @@ _ABOUT_DUCKDB = re.compile(
 
 
 @dataclass(frozen=True)
-class RowFile:
-    """An open file, which can be read more than once.
-
-    `arm`, `user` and `id` are strings, `reward` and `propensity` float64, and `time` int64
-    microseconds since 1970. An empty cell is null, and a field that the file lacks has no column.
-    """
+class Part:
+    """One file on disk: the whole input, or one of a folder's."""
 
     path: Path
     database: duckdb.DuckDBPyConnection
@@ -46,23 +47,17 @@ class RowFile:
     staged: Path
     modified: int
 
-    def check_unchanged(self) -> None:
-        """For a caller that counts on a second reading to match the first."""
-        with _naming(self.path):
-            if self.staged.stat().st_mtime_ns != self.modified:
-                raise BadInput("it changed while it was read: try again")
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The rows in order. Bad rows raise at the end, so read it all before acting on any."""
         bad: dict[int, str] = {}
-        bad_count = position = good_count = 0
+        bad_count = position = 0
+        totals = _TotalsCheck()
         with _naming(self.path):
-            result = self.database.sql(self.query)
-            for batch in result.to_arrow_reader(BATCH_ROWS):
+            for batch in self._select(*columns, "problem"):
                 problems = batch["problem"]
                 rows = batch.drop_columns("problem")
                 if problems.null_count < len(batch):
-                    faulty = pc.indices_nonzero(pc.not_equal(problems, values.BLANK)).to_pylist()
+                    faulty = pc.indices_nonzero(pc.not_equal(problems, BLANK)).to_pylist()
                     for at in faulty[: BAD_ROWS_SHOWN - len(bad)]:
                         bad[position + at] = problems[at].as_py()
                     bad_count += len(faulty)
@@ -70,28 +65,72 @@ class RowFile:
                 if not position and "time" in rows.column_names:
                     _refuse_day_numbers(rows["time"])
                 position += len(batch)
-                good_count += len(rows)
                 if len(rows) and not bad_count:
+                    totals.add(rows)
                     yield rows
+            if not bad_count and totals.ends_in_totals:
+                bad, bad_count = {int(self.good_positions()[-1]): TOTALS}, 1
             if bad_count:
-                raise BadInput(self._describe(bad, bad_count))
-            if not good_count:
-                raise BadInput("it has no rows below its header")
+                raise BadInput(_summary(self.name_rows(bad), bad_count))
+
+    def good_positions(self) -> NDArray[np.intp]:
+        """For each row of `batches`, its place among all rows, the empty ones too."""
+        kept = [batch["problem"].is_null() for batch in self._select("problem")]
+        return np.flatnonzero(pa.chunked_array(kept, pa.bool_()).to_numpy())
+
+    def name_rows(self, bad: Mapping[int, str]) -> list[str]:
+        numbered = zip(range(max(bad) + 1), self.relation.numbers(), strict=False)
+        return [f"{self.relation.unit} {n}: {bad[at]}" for at, n in numbered if at in bad]
+
+    def _select(self, *columns: str) -> Iterator[pa.RecordBatch]:
+        quoted = ", ".join(f'"{column}"' for column in columns)
+        result = self.database.sql(f"SELECT {quoted} FROM ({self.query})")
+        yield from result.to_arrow_reader(BATCH_ROWS)
+
+
+@dataclass(frozen=True)
+class RowFile:
+    """An open file, or folder of parts, which can be read more than once.
+
+    `arm`, `user` and `id` are strings, `reward` and `propensity` float64, and `time` int64
+    microseconds since 1970. An empty cell is null, and a field that the file lacks has no column.
+    """
+
+    path: Path
+    parts: list[Part]
+    fields: list[str]
+    unread_columns: list[str]
+    holds_ratings: bool
+    """What the file itself suggests, for a caller that has no experiment to ask."""
+
+    def check_unchanged(self) -> None:
+        """For a caller that counts on a second reading to match the first."""
+        for part in self.parts:
+            with _naming(part.path):
+                if part.staged.stat().st_mtime_ns != part.modified:
+                    raise BadInput("it changed while it was read: try again")
+
+    def batches(self, as_written: bool = False) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each batch, after its part's number. `as_written` adds the columns `AS_WRITTEN`."""
+        empty = True
+        for number, part in enumerate(self.parts):
+            for batch in part.batches([*self.fields, *AS_WRITTEN * as_written]):
+                empty = False
+                yield number, batch
+        if empty:
+            raise BadInput(f"{self.path}: it has no rows below its header")
 
     def refuse(self, bad: Mapping[int, str], bad_count: int, advice: str) -> BadInput:
         """The error for rows that the caller finds bad, keyed by their place in `batches`."""
-        result = self.database.sql(self.query)
-        kept = [b["problem"].is_null() for b in result.to_arrow_reader(BATCH_ROWS)]
-        positions = np.flatnonzero(pa.chunked_array(kept).to_numpy())
-        shown = {int(positions[at]): bad[at] for at in sorted(bad)[:BAD_ROWS_SHOWN]}
-        return BadInput(f"{self.path}: {self._describe(shown, bad_count)}. {advice}")
-
-    def _describe(self, bad: Mapping[int, str], bad_count: int) -> str:
-        numbered = zip(range(max(bad) + 1), self.relation.numbers(), strict=False)
-        shown = [f"{self.relation.unit} {n}: {bad[at]}" for at, n in numbered if at in bad]
-        if bad_count > len(shown):
-            shown.append(f"and {bad_count - len(shown):,} more")
-        return f"{bad_count:,} bad row{'s' * (bad_count > 1)}: {'; '.join(shown)}"
+        shown, start = [], 0
+        for part in self.parts:
+            positions = part.good_positions()
+            inside = [at for at in bad if 0 <= at - start < len(positions)]
+            if here := {int(positions[at - start]): bad[at] for at in inside}:
+                name = f"{part.path.name}, " * (len(self.parts) > 1)
+                shown += [name + row for row in part.name_rows(here)]
+            start += len(positions)
+        return BadInput(f"{self.path}: {_summary(shown, bad_count)}. {advice}")
 
 
 @contextmanager
@@ -101,32 +140,74 @@ def open_rows(
     *,
     required: Sequence[str] = REQUIRED,
     optional: Sequence[str] = OPTIONAL,
-    rewards: Rewards = ANY_REWARD,
+    allowed: Allowed = ANYTHING,
 ) -> Iterator[RowFile]:
-    """Opens CSV, TSV, JSON Lines or Parquet, compressed or not, whatever the file is named."""
+    """Opens CSV, TSV, JSON Lines or Parquet, compressed or not, whatever the file is named.
+
+    A `required` field needs a column. Its cells may be empty only if it is the reward or the user.
+    """
     wanted = Wanted(required, [field for field in optional if field not in required], mapping or {})
+    filled = [field for field in required if field not in ("reward", "user")]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="upperhand-")))
         database = stack.enter_context(_connect(scratch))
         with _naming(path):
-            staged = unpacking.stage(path, scratch)
-            relation = formats.relation(database, staged, wanted)
-            spelling = values.spelling_of(database, relation)
-        query = values.query(relation, tuple(required), rewards, spelling)
-        yield RowFile(path, database, relation, query, staged, staged.stat().st_mtime_ns)
+            found = find_parts(path)
+        staged, relations = {}, {}
+        for number, (part, by_folder) in enumerate(found.items()):
+            with _naming(part):
+                staged[part] = unpacking.stage(part, scratch / f"rows{number}")
+                if unpacking.start_of(staged[part]).strip():
+                    relations[part] = formats.relation(database, staged[part], wanted, by_folder)
+        with _naming(path):
+            first = _check_alike(relations)
+            spelling = spelling_of(database, list(relations.values()))
+        parts = []
+        for part, relation in relations.items():
+            sql, modified = (
+                query(relation, filled, allowed, spelling),
+                staged[part].stat().st_mtime_ns,
+            )
+            parts.append(Part(part, database, relation, sql, staged[part], modified))
+        yield RowFile(path, parts, list(first.cells), first.unread_columns, spelling.ratings)
 
 
-def read_rows(
-    path: Path,
-    mapping: Mapping[str, str] | None = None,
-    *,
-    required: Sequence[str] = REQUIRED,
-    optional: Sequence[str] = OPTIONAL,
-    rewards: Rewards = ANY_REWARD,
-) -> pa.Table:
-    """The whole file at once, with the columns of `RowFile`."""
-    with open_rows(path, mapping, required=required, optional=optional, rewards=rewards) as file:
-        return pa.Table.from_batches(list(file.batches()))
+def _check_alike(relations: Mapping[Path, Relation]) -> Relation:
+    """Returns the first, if all have the same fields."""
+    if not relations:
+        raise BadInput("it is empty")
+    first_path, first = next(iter(relations.items()))
+    for path, relation in relations.items():
+        if differing := sorted(set(first.cells) ^ set(relation.cells)):
+            raise BadInput(
+                f"only one of {first_path.name} and {path.name} has a column for {differing[0]}"
+            )
+    return first
+
+
+class _TotalsCheck:
+    """Finds a last row that is labelled as a total and holds the sum of the other rewards."""
+
+    def __init__(self) -> None:
+        self._count, self._sum = 0, 0.0
+        self._last: dict[str, Any] = {}
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        self._count += len(rows)
+        self._sum += pc.sum(rows["reward"], min_count=0).as_py()
+        [self._last] = rows.slice(len(rows) - 1).to_pylist()
+
+    @property
+    def ends_in_totals(self) -> bool:
+        if self._count < 3 or not self._last["reward"]:
+            return False
+        labelled = any(re.match(TOTALS_LABEL, str(cell)) for cell in self._last.values())
+        return labelled and math.isclose(2 * self._last["reward"], self._sum, rel_tol=0.01)
+
+
+def _summary(shown: list[str], bad_count: int) -> str:
+    more = [f"and {bad_count - len(shown):,} more"] * (bad_count > len(shown))
+    return f"{bad_count:,} bad row{'s' * (bad_count > 1)}: {'; '.join(shown + more)}"
 
 
 def _refuse_day_numbers(times: pa.Array) -> None:

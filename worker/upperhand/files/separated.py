@@ -1,4 +1,4 @@
-"""CSV and its kin, as people save them."""
+"""CSV and other separated text, as people save them."""
 
 import csv
 import mmap
@@ -6,12 +6,15 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
+from upperhand.files.cells import FALSEHOODS, TRUTHS
 from upperhand.files.headers import Wanted, is_export
+from upperhand.files.query import MISSING
 from upperhand.files.relation import Relation, literal
 from upperhand.runtime.errors import BadInput
 
-SEPARATORS = ",;\t|"
+SEPARATORS = (",", ";", "\t", "|", "::")
 SPACES = " \t\xa0"
 MAX_ROWS_ABOVE_HEADER = 30
 MAX_LINE_BYTES = 2_000_000
@@ -19,18 +22,7 @@ MAX_LINE_BYTES = 2_000_000
 
 def relation(file: Path, wanted: Wanted) -> Relation:
     csv.field_size_limit(MAX_LINE_BYTES)
-    candidates = [
-        (separator, skipped, header)
-        for separator in SEPARATORS
-        for skipped, (_, header) in enumerate(
-            islice(_records(file, separator), MAX_ROWS_ABOVE_HEADER)
-        )
-    ]
-    separator, skipped, header = max(
-        candidates, key=lambda c: (wanted.found_in(c[2]), sum(map(bool, c[2])))
-    )
-    while header and not header[-1].strip():
-        header.pop()
+    separator, skipped, header = _layout(file, wanted)
     positions = wanted.positions(header)
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
         _check_quotes(text, separator)
@@ -45,18 +37,20 @@ def relation(file: Path, wanted: Wanted) -> Relation:
     columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width + 2))
     source = f"""read_csv(
         {literal(str(file))}, auto_detect = false, header = false,
-        skip = {skipped + 1}, columns = {{{columns}}},
+        skip = {skipped}, columns = {{{columns}}},
         delim = {literal(separator)}, quote = '"', escape = '"', nullstr = chr(1),
         null_padding = true, strict_mode = false, parallel = false,
         max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})"""
 
     def numbers() -> Iterator[int]:
-        below = islice(_records(file, separator), skipped + 1, None)
+        below = islice(_records(file, separator), skipped, None)
         return (number for number, row in below if row)
 
     return Relation(
         source,
         cells,
+        header,
+        positions,
         "line",
         numbers,
         malformed=f"""CASE
@@ -65,7 +59,32 @@ def relation(file: Path, wanted: Wanted) -> Relation:
             THEN 'it has more than the header''s {width} cells' END""",
         blank=f"trim(concat({', '.join(f'c{at}' for at in positions.values())}, c0)) = ''",
         exported=is_export(header),
+        maybe_numbers=() if is_export(header) else tuple({"arm", "user"} & set(cells)),
     )
+
+
+def _layout(file: Path, wanted: Wanted) -> tuple[str, int, list[str]]:
+    """The separator, how many records come before the first row, and the columns' names."""
+    starts = {
+        separator: [cells for _, cells in islice(_records(file, separator), MAX_ROWS_ABOVE_HEADER)]
+        for separator in SEPARATORS
+    }
+    # With no header to go by, the separator is the one that most rows have most of.
+    separator = max(SEPARATORS, key=lambda s: median([len(r) for r in starts[s] if r] or [0]))
+    place, first = next(((at, row) for at, row in enumerate(starts[separator]) if row[1:]), (0, []))
+    if wanted.by_number(first):
+        reward = first[int(wanted.mapping["reward"]) - 1].strip()
+        is_word = reward.lower() in ("", *TRUTHS, *FALSEHOODS) or reward in MISSING
+        is_header = not is_word and not re.search(r"\d", reward)
+        return separator, place + is_header, [str(at + 1) for at in range(len(first))]
+
+    separator, place, header = max(
+        ((s, at, row) for s, rows in starts.items() for at, row in enumerate(rows)),
+        key=lambda c: (wanted.found_in(c[2]), sum(map(bool, c[2]))),
+    )
+    while header and not header[-1].strip():
+        header.pop()
+    return separator, place + 1, header
 
 
 def _unguarded(cell: str) -> str:
@@ -85,7 +104,7 @@ def _trimmed(cell: str, spaces: str) -> str:
 
 def _check_quotes(text: mmap.mmap, separator: str) -> None:
     """Around a stray quote DuckDB drops characters or whole rows, even in its strict mode."""
-    edge = rf"{separator}\r\n"
+    edge = rf"{separator[0]}\r\n"
     inside_a_cell = rf'(?<=[^{edge}])(?<![{edge}] )(?<!\A\xef\xbb\xbf)"'
     quoted_cell = rf'"[^"]*+(?:""[^"]*+)*"(?= *(?:[{edge}]|\Z))'
     sound = re.compile(rf'(?:[^"]*+(?:{inside_a_cell}|{quoted_cell})){{1,1000}}'.encode())
@@ -103,7 +122,10 @@ def _check_quotes(text: mmap.mmap, separator: str) -> None:
 def _records(file: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line and its cells."""
     with file.open(encoding="utf-8-sig", newline="") as stream:
-        reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+        # Python's reader takes only one character as a separator.
+        mark = separator if len(separator) == 1 else "\x1f"
+        lines = (text.replace(separator, mark) for text in stream)
+        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         line = 1
         for cells in reader:
             yield line, cells

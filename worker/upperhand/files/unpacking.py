@@ -18,9 +18,11 @@ MAX_UNPACKED_BYTES = 64 * 2**30
 FAILURES = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
-def stage(path: Path, scratch: Path) -> Path:
-    """The file's plain content, under a name that DuckDB cannot take for a pattern or a URL."""
-    staged = scratch / "rows"
+def stage(path: Path, staged: Path) -> Path:
+    """The file's plain content, at or beside `staged`.
+
+    DuckDB could take the user's own name for a pattern or a URL.
+    """
     if path.is_file():
         staged.symlink_to(path.resolve())
     else:  # A pipe can be read only once.
@@ -29,7 +31,7 @@ def stage(path: Path, scratch: Path) -> Path:
     start = start_of(staged)
     for magic, unpack in _PACKINGS.items():
         if start.startswith(magic):
-            unpacked = scratch / "unpacked"
+            unpacked = staged.with_name(f"{staged.name}_unpacked")
             with unpack(str(staged)) as packed, unpacked.open("wb") as copy:
                 while block := packed.read(2**20):
                     copy.write(block)

@@ -6,21 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from upperhand.evaluation.arrays import numbered
 from upperhand.evaluation.ranking import ndcg
 from upperhand.factorization import Rows, Settings, fit
-from upperhand.files import read_rows
+from upperhand.history.file_log import open_log
 from upperhand.runtime.errors import BadInput
 from upperhand.runtime.user_keys import user_keys
 
-_REQUIRED = ("user", "arm", "reward")
+_SCORED = ("user", "arm", "reward")
 
 
 @dataclass(frozen=True)
 class FitReport:
+    """What was trained, and how well it predicts the test file."""
+
     method: str
     seed: int
     rows: int
@@ -32,14 +33,34 @@ class FitReport:
     mse: float
     ndcg_at_5: float
     training_seconds: float
+    left_out: dict[str, int]
+    test_left_out: dict[str, int]
+    """These two count, by reason, the rows of each file that went unused."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class History:
+    """A file's usable rows, and what became of the others."""
+
+    rows: Rows
+    left_out: dict[str, int]
+    notes: list[str]
 
 
 def fit_files(
     path: Path, test_path: Path, mapping: Mapping[str, str], method: str, seed: int
 ) -> FitReport:
-    rows = read_history(path, mapping, ("propensity", "time"))
-    # Read now, so that a bad file is refused before the training and not after it.
-    test = read_history(test_path, {k: v for k, v in mapping.items() if k in _REQUIRED}, ())
+    training = read_history(path, mapping)
+    # The test file is read now, so that a bad one is refused before the training and not after.
+    # It is scored without times, so it need not have the columns that were mapped for them.
+    testing = read_history(test_path, {k: v for k, v in mapping.items() if k in _SCORED or not v})
+    rows, test = training.rows, testing.rows
+    if np.ptp(rows.reward) == 0:
+        raise BadInput(
+            f"{path}: every reward is {rows.reward[0]:g}, so there is nothing to learn from. "
+            "A file of clicks or purchases also needs the rows that had none, with a reward of 0"
+        )
     rng = np.random.default_rng(seed)
     started = time.perf_counter()
     model = fit(rows, _settings(rows, method), rng)
@@ -61,39 +82,47 @@ def fit_files(
         mse=float(np.mean((predictions - rewards) ** 2)),
         ndcg_at_5=ndcg(test.user, rewards, predictions, 5, rng),
         training_seconds=round(seconds, 3),
+        left_out=training.left_out,
+        test_left_out=testing.left_out,
+        notes=[
+            f"{file}: {note}"
+            for file, read in [(path, training), (test_path, testing)]
+            for note in read.notes
+        ],
     )
 
 
-def read_history(path: Path, mapping: Mapping[str, str], optional: tuple[str, ...]) -> Rows:
+def read_history(path: Path, mapping: Mapping[str, str]) -> History:
     """A file's rows in time order. Rows with no time count as the earliest."""
-    table = read_rows(path, mapping, required=_REQUIRED, optional=optional)
-    times, propensities = np.int64(0), np.float32(np.nan)
-    if "time" in table.column_names:
-        table = table.take(pc.sort_indices(table["time"].fill_null(0)))
-        times = table["time"].fill_null(0).to_numpy() // 1000
+    with open_log(path, mapping, required=["user"], optional=["propensity"]) as source:
+        table, repeats = source.read()
+    left_out = {"repeated": repeats}
+    for field, reason in ("user", "no user"), ("reward", "no rating"):
+        left_out[reason] = table[field].null_count
+        table = table.filter(table[field].is_valid()) if left_out[reason] else table
+    if not len(table):
+        raise BadInput(f"{path}: no row has both a user and a reward")
+    if "time" in source.file.fields:
+        table = table.take(pc.sort_indices(table["time"]))
+    propensities = np.float32(np.nan)
     if "propensity" in table.column_names:
         propensities = table["propensity"].to_numpy().astype(np.float32)
-    user, users = _numbered(table["user"])
-    arm, arms = _numbered(table["arm"])
-    return Rows(
-        user=user,
-        arm=arm,
+    user, users = numbered(table["user"])
+    arm, arms = numbered(table["arm"])
+    rows = Rows(
+        user=user.astype(np.int32),
+        arm=arm.astype(np.int32),
         reward=table["reward"].to_numpy().astype(np.float32),
         propensity=np.broadcast_to(propensities, len(table)),
-        time=np.broadcast_to(times, len(table)),
+        time=table["time"].to_numpy(),
         chosen_elsewhere=np.broadcast_to(True, len(table)),
         user_keys=user_keys(users),
         arm_names=arms,
     )
-
-
-def _numbered(names: pa.ChunkedArray) -> tuple[NDArray[np.int32], list[str]]:
-    encoded = names.dictionary_encode().combine_chunks()
-    return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    return History(rows, {why: count for why, count in left_out.items() if count}, source.notes())
 
 
 def _settings(rows: Rows, method: str) -> Settings:
     if ((rows.reward == 0) | (rows.reward == 1)).all():
         return Settings(method, "click")
-    low, high = float(rows.reward.min()), float(rows.reward.max())
-    return Settings(method, "rating", low, high if high > low else low + max(abs(low), 1))
+    return Settings(method, "rating", float(rows.reward.min()), float(rows.reward.max()))

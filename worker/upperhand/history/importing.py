@@ -21,10 +21,11 @@ from upperhand.config import Config, Experiment
 from upperhand.control.topic import read_control, write_control
 from upperhand.evaluation.arrays import imported_totals
 from upperhand.evaluation.clusters import Flags
-from upperhand.files import EVERY_FIELD, RowFile, open_rows
+from upperhand.files import EVERY_FIELD, RowFile
 from upperhand.files.writer import rfc_3339
-from upperhand.history import import_plan, row_ids
-from upperhand.history.import_plan import Survey
+from upperhand.history import row_ids
+from upperhand.history.file_log import open_log
+from upperhand.history.import_plan import LOG_COLUMNS, ImportPlan
 from upperhand.log import read_log, read_omissions
 from upperhand.messages import Outcome
 from upperhand.recovery.startup import open_ledger
@@ -36,14 +37,14 @@ from upperhand.store.mirror import Mirror
 from upperhand.store.roster import Roster
 from upperhand.streaming.publisher import Parcel, Publisher
 
-LOG_COLUMNS = ("identity", "arm", "reward", "imported", "unprompted")
-
 Progress = Callable[[str, int | None], Callable[[int], None]]
 """Starts a step, given its name and its number of rows if known; returns what advances it."""
 
 
 @dataclass(frozen=True)
 class Imported:
+    """What an import did with a file's rows."""
+
     rows: int
     added: int
     repeats: int
@@ -56,6 +57,7 @@ class Imported:
     erased: int
     """Rows that were added without their user."""
     arms_out_of_play: list[str]
+    notes: list[str]
 
 
 async def import_file(
@@ -66,9 +68,8 @@ async def import_file(
     progress: Progress = lambda step, rows: lambda done: None,
 ) -> Imported:
     experiment = config.experiment(name)
-    rewards = import_plan.rewards_for(experiment)
-    with open_rows(path, mapping, optional=EVERY_FIELD, rewards=rewards) as file:
-        found = import_plan.survey(file, experiment, progress("Checking", None))
+    with open_log(path, mapping, experiment, optional=EVERY_FIELD) as source:
+        file, found = source.file, ImportPlan.of(source, progress("Checking", None))
         async with Store(config) as store:
             mirror = await open_ledger(config, store)
             with store.reaching():
@@ -76,7 +77,7 @@ async def import_file(
 
 
 async def _add(
-    config: Config, name: str, file: RowFile, found: Survey, mirror: Mirror, progress: Progress
+    config: Config, name: str, file: RowFile, found: ImportPlan, mirror: Mirror, progress: Progress
 ) -> Imported:
     progress("Comparing with the log", None)
     out_of_play = _arms_out_of_play(file, found, config.experiment(name), mirror.rosters[name])
@@ -85,10 +86,10 @@ async def _add(
         for key, value in (await read_control(config)).items()
         if key[:2] == ("import", name) and len(key) == 3
     }
-    digest = await asyncio.to_thread(found.name_rows, earlier)
+    digests = await asyncio.to_thread(found.name_rows, earlier)
     turn = await next_turn(mirror, name)
     log = await read_log(config, name, LOG_COLUMNS)
-    new = await asyncio.to_thread(import_plan.new_rows, file, found, log)
+    new = await asyncio.to_thread(found.new_rows, log)
     admitted = (await read_omissions(config)).admits(found.rows["time"].to_numpy())
     new &= admitted
     totals = imported_totals(log.filter(log["imported"]), found.rows.filter(new))
@@ -96,8 +97,8 @@ async def _add(
 
     erased = 0
     if new.any():
-        if digest is not None:
-            await write_control(config, {("import", name, str(digest)): {"rows": len(new)}})
+        for digest, rows in digests.items():
+            await write_control(config, {("import", name, str(digest)): {"rows": rows}})
         erased = await _publish(config, name, file, found, new, progress("Importing", len(new)))
     while not await set_imported(mirror, name, turn, totals):
         # Another import ended meanwhile, and the log now has the rows of both.
@@ -107,13 +108,14 @@ async def _add(
     # By this a selector can tell whether Redis has lost the totals since.
     await leave_mark(mirror, mark := secrets.token_hex(8))
     await write_control(config, {("imported", name): {"mark": mark}})
-    added, excluded, fields = int(new.sum()), int((~admitted).sum()), list(file.relation.cells)
+    added, excluded, fields = int(new.sum()), int((~admitted).sum()), file.fields
     repeats = len(new) - added - excluded
-    return Imported(len(new), added, repeats, excluded, fields, found.capped, erased, out_of_play)
+    capped, notes = found.source.capped, found.source.notes()
+    return Imported(len(new), added, repeats, excluded, fields, capped, erased, out_of_play, notes)
 
 
 def _arms_out_of_play(
-    file: RowFile, found: Survey, experiment: Experiment, roster: Roster
+    file: RowFile, found: ImportPlan, experiment: Experiment, roster: Roster
 ) -> list[str]:
     arms = found.rows["arm"].chunk(0).dictionary.to_pylist()
     if len({*arms, *roster.arms}) > limits.ARMS_IN_EXPERIMENT:
@@ -136,7 +138,7 @@ async def _publish(
     config: Config,
     name: str,
     file: RowFile,
-    found: Survey,
+    found: ImportPlan,
     new: Flags,
     advance: Callable[[int], None],
 ) -> int:
@@ -144,8 +146,9 @@ async def _publish(
     erased_keys = (await read_omissions(config)).erased
     start = erased = 0
     async with Publisher(config, compression="zstd") as publisher:
-        for columns, _ in import_plan.outcome_columns(file, config.experiment(name)):
-            rows = slice(start, start := start + len(columns["arm"]))
+        for _, batch in found.source.batches():
+            columns = dict(zip(batch.column_names, batch.columns, strict=True))
+            rows = slice(start, start := start + len(batch))
             file.check_unchanged()
             if new[rows].any():
                 made = row_ids.as_ids(found.generated[rows])

@@ -18,9 +18,9 @@ Keys = NDArray[np.uint64]
 PREFIX = b"row-"
 
 
-def keys_of(text: pa.Array) -> Keys:
+def keys_of(text: pa.ChunkedArray) -> Keys:
     """`text_keys`, with each distinct text hashed once."""
-    encoded = pc.dictionary_encode(text, null_encoding="encode")
+    encoded = pc.dictionary_encode(text, null_encoding="encode").combine_chunks()
     keys: Keys = text_keys(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()]
     return keys
 
@@ -35,6 +35,11 @@ def mix(first: Any, *others: NDArray[Any]) -> Keys:
     return keys
 
 
+def of_arm_and_reward(arm_keys: Keys, reward: NDArray[np.float64]) -> Keys:
+    # Adding 0 turns -0 into 0.
+    return mix(arm_keys, np.where(np.isnan(reward), np.inf, reward + 0.0))
+
+
 def by_content(content: Keys) -> Keys:
     """Rows that are alike are numbered in turn, so the second in a file is not a repeat."""
     order = np.argsort(content, kind="stable")
@@ -45,17 +50,33 @@ def by_content(content: Keys) -> Keys:
     return mix(content, turn)
 
 
-def by_place(content: Keys, earlier: Mapping[int, int]) -> tuple[Keys, int]:
-    """For rows with only an arm and a reward, which every other such file has too.
+def by_place(content: Keys, earlier: Mapping[int, int]) -> Keys:
+    """For rows whose content every other such file may have too.
 
     A row is known by its file and its place in it. `earlier` maps the digests of imported files to
-    their lengths; a file that has grown since keeps its first rows' ids. Also returns its digest.
+    their lengths; a file that has grown since keeps its first rows' ids.
     """
-    place = np.arange(len(content))
-    digests = np.cumsum(mix(content, place, place))
-    known = {n for digest, n in earlier.items() if n <= len(content) and digests[n - 1] == digest}
+    place, digests = np.arange(len(content)), _digests(content)
+    known = {n for key, n in earlier.items() if n <= len(content) and digests[n - 1] == key}
     ends = np.array(sorted({*known, len(content)})) - 1
-    return mix(digests[ends[ends.searchsorted(place)]], place), int(digests[-1])
+    return mix(digests[ends[ends.searchsorted(place)]], place)
+
+
+def digest(content: Keys) -> int:
+    return int(_digests(content)[-1])
+
+
+def _digests(content: Keys) -> Keys:
+    """For each row, a digest of the file up to it."""
+    place = np.arange(len(content))
+    return np.cumsum(mix(content, place, place))
+
+
+def without_copies(keys: Keys) -> Keys:
+    """Where two parts of one folder begin alike, the later one gets keys of its own."""
+    first = np.zeros(len(keys), bool)
+    first[np.unique(keys, return_index=True)[1]] = True
+    return np.where(first, keys, by_content(keys))
 
 
 def as_ids(keys: Keys) -> pa.Array:

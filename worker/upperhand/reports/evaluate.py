@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from upperhand.config import Config, Experiment
 from upperhand.control.topic import read_control
@@ -21,16 +21,19 @@ from upperhand.evaluation.evaluate import (
     evaluate,
 )
 from upperhand.factorization import Model
-from upperhand.files import Rewards, open_rows
+from upperhand.history.file_log import open_log
 from upperhand.history.row_ids import keys_of
 from upperhand.log import SCHEMA, read_log
 from upperhand.models import blobs as archive
 from upperhand.models.history import blobs_of, histories_of
 from upperhand.runtime.errors import BadInput
+from upperhand.runtime.user_keys import NO_USER
 
 
 @dataclass(frozen=True)
 class Question:
+    """Which target to value, and on which period."""
+
     target: str = "even"
     max_weight: float | None = None
     since: int | None = None
@@ -56,21 +59,23 @@ def evaluate_file(
     experiment = owner[0].experiment(owner[1]) if owner else None
     target = asyncio.run(_target(question.target, owner))
     by_period = question.since is not None or question.until is not None
-    required = ["arm", "reward"] + ["time"] * (by_period or isinstance(target, Greedy))
-    optional = ["user", "propensity", "eligible", "arms", "exclude"]
-    rewards = Rewards(may_be_empty=True)
-    with open_rows(path, mapping, required=required, optional=optional, rewards=rewards) as file:
-        log = pa.concat_tables(map(_as_log, file.batches())).unify_dictionaries()
-    return question.answer(log, target, experiment)
+    required = ["time"] * (by_period or isinstance(target, Greedy))
+    optional = ["propensity", "eligible", "arms", "exclude"]
+    arms = [target.name] if isinstance(target, FixedArm) else []
+    with open_log(
+        path, mapping, experiment, required=required, optional=optional, arms=arms
+    ) as source:
+        rows, repeats = source.read()
+    found = question.answer(_as_log(rows), target, experiment)
+    left_out = {"repeated": repeats} if repeats else {}
+    return replace(found, left_out=left_out | found.left_out, notes=source.notes())
 
 
-def _as_log(batch: pa.RecordBatch) -> pa.Table:
-    found = dict(zip(batch.column_names, batch.columns, strict=True))
-    found["arm"] = found["arm"].dictionary_encode()
-    found["user_key"] = keys_of(found.get("user", pa.nulls(len(batch), pa.string())))
-    if "time" in found:
-        found["time"] = pc.divide(found["time"], 1000)
-    absent = {name: pa.nulls(len(batch), SCHEMA.field(name).type) for name in COLUMNS}
+def _as_log(rows: pa.Table) -> pa.Table:
+    found = dict(zip(rows.column_names, rows.columns, strict=True))
+    nobody = np.full(len(rows), NO_USER, np.uint64)
+    found["user_key"] = keys_of(found["user"]) if "user" in found else nobody
+    absent = {name: pa.nulls(len(rows), SCHEMA.field(name).type) for name in COLUMNS}
     return pa.table(absent | found).select(COLUMNS)
 
 

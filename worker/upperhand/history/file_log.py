@@ -1,0 +1,109 @@
+"""A file's rows as a log would hold them. `import`, `fit` and `evaluate` all read through this."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from upperhand.config import Experiment
+from upperhand.evaluation.arrays import array
+from upperhand.files import Allowed, RowFile, open_rows
+from upperhand.history.repeats import new_rows
+from upperhand.log.schema import identities
+from upperhand.runtime import limits
+
+NO_TIME = 0
+_COLUMNS_NAMED = 12
+
+
+@dataclass
+class FileLog:
+    """An open file, with the rules by which its rows become outcomes."""
+
+    file: RowFile
+    mapping: Mapping[str, str]
+    ratings: bool
+    """An empty rating was never given. An empty click or amount is 0, as after a left join."""
+    cap: float
+    empty: int = 0
+    capped: int = 0
+    """These two count the rewards that the last reading found empty, and over the cap."""
+
+    def batches(self, as_written: bool = False) -> Iterator[tuple[int, pa.Table]]:
+        """Each part's number and its batches, which always have a `time` in milliseconds."""
+        self.empty = self.capped = 0
+        for part, batch in self.file.batches(as_written):
+            columns = dict(zip(batch.column_names, batch.columns, strict=True))
+            time = columns.get("time", pa.nulls(len(batch), pa.int64()))
+            columns["time"] = pc.divide(time.fill_null(NO_TIME), 1000)
+            reward = columns["reward"] if self.ratings else columns["reward"].fill_null(0)
+            over = pc.greater(reward, self.cap)
+            self.empty += columns["reward"].null_count
+            self.capped += over.true_count
+            columns["reward"] = pc.if_else(over, self.cap, reward)
+            for flag in {"holdout", "unprompted"} & set(columns):
+                columns[flag] = columns[flag].fill_null(False)
+            yield part, pa.table(columns)
+
+    def read(self) -> tuple[pa.Table, int]:
+        """The rows that an import into an empty log would add, less `id`, and how many repeat."""
+        tables, keys, start = [], [], 0
+        for _, rows in self.batches():
+            if "id" in rows.column_names:
+                # Within one file, only an id makes a row the repeat of another.
+                places = np.arange(start, start := start + len(rows), dtype=np.uint64)
+                found = identities(rows["id"].to_pylist(), array(rows["time"]))
+                keys.append(np.where(array(rows["id"].is_valid()), found, places))
+                rows = rows.drop_columns("id")
+            arms = rows["arm"].dictionary_encode()
+            tables.append(rows.drop_columns("arm").append_column("arm", arms))
+        table = pa.concat_tables(tables).unify_dictionaries()
+        if not keys or (new := new_rows(self.file, table, np.concatenate(keys))).all():
+            return table, 0
+        return table.filter(new), int((~new).sum())
+
+    def notes(self) -> list[str]:
+        """What the last reading did that its user may not expect, as sentences."""
+        notes = []
+        absent = [f for f in ("time", "user") if f not in [*self.file.fields, *self.mapping]]
+        if absent and (unread := self.file.unread_columns):
+            names = ", ".join(repr(name[:40]) for name in unread[:_COLUMNS_NAMED])
+            notes.append(
+                f"No column was read as {' or '.join(absent)}. If one of these holds it, add "
+                f"--map {absent[0]}=COLUMN: {names}{', ...' * (len(unread) > _COLUMNS_NAMED)}"
+            )
+        if self.empty and not self.ratings:
+            notes.append(f"{self.empty:,} empty rewards count as 0.")
+        if self.capped:
+            notes.append(f"{self.capped:,} amounts were over max, and count as max.")
+        return notes
+
+
+@contextmanager
+def open_log(
+    path: Path,
+    mapping: Mapping[str, str],
+    experiment: Experiment | None = None,
+    *,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    arms: Sequence[str] = (),
+) -> Iterator[FileLog]:
+    """`required` and `optional` are the fields to read beyond those that every command does.
+
+    `arms` are names that are known beyond the experiment's.
+    """
+    allowed, cap = Allowed(arms=arms), float(limits.REWARD)
+    if experiment:
+        cap, ratings = experiment.high, experiment.reward_type == "rating"
+        known = [*arms, *(arm.name for arm in experiment.arms or ())]
+        high = cap if ratings else limits.REWARD
+        allowed = Allowed(experiment.low, high, experiment.reward_type == "click", known)
+    required = ["arm", "reward", *required]
+    optional = list(dict.fromkeys([*optional, "user", "time", "id"]))
+    with open_rows(path, mapping, required=required, optional=optional, allowed=allowed) as file:
+        yield FileLog(file, mapping, ratings if experiment else file.holds_ratings, cap)
