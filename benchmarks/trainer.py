@@ -29,6 +29,7 @@ from upperhand.admin.models import history_of, retrain
 from upperhand.log import SCHEMA, outcomes_of, read_log, segments
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.user_keys import user_keys
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Parcel, Publisher, spread_of
 
 ARMS = [f"arm-{number}" for number in range(100)]
@@ -93,7 +94,9 @@ def intake(service, arguments):
     values = list(map(msgspec.json.encode, outcomes_of("shop", table)))
     trainer = service.start("trainer")
     process, config = psutil.Process(trainer.pid), service.config
-    asyncio.run(retrain(config, "shop", wait=True))  # so that the timer is not due again
+    asyncio.run(
+        retrain(KafkaClients(config), "shop", wait=True)
+    )  # so that the timer is not due again
     sent, memory, started = 0, [], cpu(process)
     for _ in range(10):
         for _ in range(max(1, arguments.rows // 10 // AT_ONCE)):
@@ -114,7 +117,9 @@ def retraining(service, arguments):
     asyncio.run(fill_changelog(config, arguments.rows, arguments.users))
     if arguments.rows <= 10_000_000:
         started, wall = time.process_time(), time.monotonic()
-        asyncio.run(read_log(config, "shop", ["time", "arm", "reward", "user_key", "holdout"]))
+        asyncio.run(
+            read_log(KafkaClients(config), "shop", ["time", "arm", "reward", "user_key", "holdout"])
+        )
         spent = f"{time.process_time() - started:.1f} CPU s, {time.monotonic() - wall:.1f} s"
         print(f"a command reads five columns from Kafka: {spent}", flush=True)
 
@@ -133,7 +138,7 @@ def retraining(service, arguments):
         f"{sum(process.cpu_times()[:4]) - restored:.0f} CPU s, {time.monotonic() - started:.0f} s"
     )
     print(f"retrain and publish: {spent}, peak {peak / 1000:.2f} GB with the trainer")
-    print(asyncio.run(history_of(config, "shop")).run.findings)
+    print(asyncio.run(history_of(KafkaClients(config), "shop")).run.findings)
 
 
 def latency(service, arguments):
@@ -141,7 +146,7 @@ def latency(service, arguments):
     config, cores = service.config, sorted(os.sched_getaffinity(0))
     asyncio.run(fill_changelog(config, arguments.rows, arguments.users))
     trainer = service.start("trainer")
-    asyncio.run(retrain(config, "shop", wait=True))
+    asyncio.run(retrain(KafkaClients(config), "shop", wait=True))
     selector = service.start("selector")
     for worker, allowed in (selector, cores[:1]), (trainer, cores[1:]):
         for thread in psutil.Process(worker.pid).threads():
@@ -153,7 +158,7 @@ def latency(service, arguments):
     marks = [milliseconds()]
     time.sleep(20)
     marks.append(milliseconds())
-    version = asyncio.run(retrain(config, "shop", wait=True)).serving
+    version = asyncio.run(retrain(KafkaClients(config), "shop", wait=True)).serving
     eventually(lambda: selector.metric("upperhand_serving_model") == version, every=1)
     marks += [milliseconds() - 4000, milliseconds() + 2000]
     time.sleep(2)

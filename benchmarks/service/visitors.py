@@ -15,6 +15,7 @@ from upperhand.messages import Selection
 from upperhand.store.connection import Store
 from upperhand.store.ledger import read_fences
 from upperhand.store.mirror import Mirror
+from upperhand.streaming.clients import KafkaClients
 
 _decode = msgspec.json.Decoder(Selection).decode
 
@@ -64,7 +65,7 @@ class Site:
         logged = partial(worker.metric, "upperhand_logged_outcomes_total", True, experiment=name)
         eventually(lambda: logged() >= self.decisions, every=0.5)
         before = worker.metric("upperhand_serving_model", experiment=name)
-        version = asyncio.run(retrain(self._config, name, wait=True)).serving or 0
+        version = asyncio.run(retrain(KafkaClients(self._config), name, wait=True)).serving or 0
         eventually(lambda: worker.metric("upperhand_serving_model", experiment=name) == version)
         return version not in (0, before)
 

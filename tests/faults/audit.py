@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from tests.faults import traffic
 from tests.faults.traffic import ARMS, NAMES, OPENING, RATING, REQUEST, REWARD
 from upperhand.log import read_logs
+from upperhand.streaming.clients import KafkaClients
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -98,7 +99,7 @@ class Audit:
 
         truth = _Truth(sent, selected, opened)
         columns = ["id", "arm", "reward", "unprompted", "imported", "arms"]
-        logs = asyncio.run(read_logs(self._service.config, NAMES, columns))
+        logs = asyncio.run(read_logs(KafkaClients(self._service.config), NAMES, columns))
         for number, name in enumerate(NAMES):
             status = self._service.status(name)
             for what, expected, actual in truth.counters(number, status):

@@ -11,6 +11,7 @@ from upperhand.log import outcomes_of, read_log
 from upperhand.store.connection import Store
 from upperhand.store.imports import IMPORTED
 from upperhand.store.mirror import Mirror
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Parcel, Publisher
 from upperhand.streaming.topics import ensure_topics
 
@@ -71,7 +72,9 @@ class Site:
         asyncio.run(send())
 
     def log(self, experiment):
-        outcomes = outcomes_of(experiment, asyncio.run(read_log(self.config, experiment)))
+        outcomes = outcomes_of(
+            experiment, asyncio.run(read_log(KafkaClients(self.config), experiment))
+        )
         return sorted(outcomes, key=lambda outcome: (outcome.time, outcome.id))
 
     def totals(self, experiment):

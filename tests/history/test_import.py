@@ -9,6 +9,7 @@ from upperhand.history import row_ids
 from upperhand.history.importing import import_file
 from upperhand.messages import Outcome
 from upperhand.runtime.errors import BadInput
+from upperhand.streaming.clients import KafkaClients
 
 
 def rows(first, last):
@@ -65,7 +66,9 @@ def test_an_import_that_dies_half_way_is_finished_by_running_it_again(site, monk
         return lambda done: 1 / (step != "Importing")
 
     with pytest.raises(ZeroDivisionError):
-        asyncio.run(import_file(site.config, "banner", site.file(rows(0, 12)), {}, dying))
+        asyncio.run(
+            import_file(KafkaClients(site.config), "banner", site.file(rows(0, 12)), {}, dying)
+        )
     assert site.add("banner", rows(0, 12))["added"] == 8
     assert site.totals("banner") == {"a": [6, 2, 2], "b": [6, 2, 2]}
 
@@ -75,7 +78,9 @@ def test_imports_at_the_same_time_end_with_the_right_totals(site):
     files = [site.file(rows(n, n + 6), f"{n}.csv") for n in (0, 3, 6)]
 
     async def together():
-        await asyncio.gather(*(import_file(site.config, "banner", file, {}) for file in files))
+        await asyncio.gather(
+            *(import_file(KafkaClients(site.config), "banner", file, {}) for file in files)
+        )
 
     asyncio.run(together())
     assert site.totals("banner") == {"a": [6, 2, 2], "b": [6, 2, 2]}

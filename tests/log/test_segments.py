@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from upperhand.log import SCHEMA, Omissions, outcomes_of, segments, table_of
-from upperhand.log.assembly import Assembly
+from upperhand.log.builder import LogBuilder
 from upperhand.log.schema import decode_outcomes
 from upperhand.messages import Outcome, to_milliseconds, to_time
 from upperhand.runtime.user_keys import user_keys
@@ -26,14 +27,17 @@ BARE = Outcome("shop", "d2", "red", None, TIME)
 
 def records(values, timestamp=7):
     values = [msgspec.json.encode(v) if isinstance(v, Outcome | dict) else v for v in values]
-    return [SimpleNamespace(value=v, offset=n, timestamp=timestamp) for n, v in enumerate(values)]
+    return [
+        SimpleNamespace(value=v, offset=n, timestamp=timestamp, headers=())
+        for n, v in enumerate(values)
+    ]
 
 
 def assemble(values, columns=None, omissions=None, since=0):
-    assembly = Assembly(columns, omissions or Omissions(), since)
+    builder = LogBuilder(columns, omissions or Omissions(), since)
     for value in values:
-        assembly.add_segment(value)
-    return assembly.finish()
+        builder.add_segment(value)
+    return builder.finish()
 
 
 def stored(table):
@@ -47,17 +51,34 @@ def test_every_field_of_an_outcome_comes_back():
     assert not unusable
 
 
-def test_a_segment_of_the_first_format_still_opens_and_matches_its_repeats():
-    segment = segments.segment_of((SAMPLES / "segment-1.key").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_segment_of_each_format_opens_and_matches_its_repeats(version):
+    segment = segments.segment_of((SAMPLES / f"segment-{version}.key").read_bytes())
+    assert segment.format == version
     assert (segment.experiment, segment.rows, segment.newest) == ("shop", 2, 7)
-    log = assemble([(SAMPLES / "segment-1.arrow").read_bytes(), *stored(table_of([FULL, BARE]))])
+    log = assemble(
+        [(SAMPLES / f"segment-{version}.arrow").read_bytes(), *stored(table_of([FULL, BARE]))]
+    )
     assert outcomes_of("shop", log) == [FULL, BARE]
     assert log["user_key"].to_pylist() == user_keys(["ann", None]).tolist()
 
 
+def test_columns_are_found_by_name_and_those_that_a_segment_lacks_are_null():
+    table = table_of([FULL]).drop_columns(["policy", "arms", "holdout"])
+    table = table.select(table.column_names[::-1]).add_column(0, "position", [[3]])
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    other = sink.getvalue().to_pybytes()
+    merged = stored(assemble([other, *stored(table_of([BARE]))]))
+    lacking = msgspec.structs.replace(FULL, policy=None, arms=None, holdout=False)
+    assert outcomes_of("shop", assemble(merged)) == [lacking, BARE]
+    assert segments.decode(other, ["policy"]).to_pylist() == [{"policy": None}]
+
+
 def test_a_newer_format_and_a_damaged_segment_are_refused_by_name():
-    with pytest.raises(segments.UnreadableLog, match="format version 2"):
-        segments.segment_of(b'[2, {"anything": "else"}]')
+    with pytest.raises(segments.UnreadableLog, match="format version 3"):
+        segments.segment_of(b'[3, {"anything": "else"}]')
     with pytest.raises(segments.UnreadableLog, match="damaged"):
         assemble([stored(table_of([FULL]))[0][:-300]])
 

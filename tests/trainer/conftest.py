@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.trainer.memory import memory_trainer
 from tests.trainer.rig import RATINGS, Rig
 from upperhand.streaming.topics import ensure_topics
 
@@ -18,3 +19,12 @@ def rig_for(tmp_path, kafka, redis_server):
             return rigs.enter_context(rig)
 
         yield make
+
+
+@pytest.fixture
+async def trainer(prefix, redis_server):
+    """In this process and with no Kafka, for the experiment `films` and a retention of 10 days."""
+    async with memory_trainer(
+        prefix, redis_server.url, {"films": RATINGS}, retention="10d"
+    ) as made:
+        yield made

@@ -13,6 +13,7 @@ from upperhand.log.segments import POSITION_KEY, position_of, segment_of
 from upperhand.messages import Outcome, to_time
 from upperhand.store.connection import Store
 from upperhand.store.models import Models
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Parcel, Publisher
 from upperhand.streaming.reader import Reader
 
@@ -21,6 +22,10 @@ RATINGS = {"count_on": "impression", "reward_type": "rating", "min": 1, "max": 5
 
 class Rig(Service):
     """A service that can also be fed outcomes, and shows what the trainer has stored."""
+
+    @property
+    def clients(self):
+        return KafkaClients(self.config)
 
     def report(self, *words):
         return json.loads(self.command(*words, "--json").stdout)
@@ -73,7 +78,7 @@ async def until(condition, seconds=120):
         if value := (await value if inspect.isawaitable(value) else value):
             return value
         assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.3)
+        await asyncio.sleep(0.1)
 
 
 def ratings(experiment, count, first=0, tastes=True, **fields):

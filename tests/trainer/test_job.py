@@ -11,7 +11,7 @@ from upperhand.log import segments, table_of
 from upperhand.messages import Outcome, to_time
 from upperhand.runtime.user_keys import user_keys
 from upperhand.trainer import job
-from upperhand.trainer.child import Child
+from upperhand.trainer.process import TrainingProcess
 
 FILMS = Experiment(count_on="impression", reward_type="rating", min=1, max=5).model_dump()
 
@@ -46,7 +46,7 @@ def test_a_log_that_is_too_short_is_skipped(count):
 
 
 async def test_a_failed_run_is_reported_and_the_process_takes_the_next():
-    child, order = Child(), job.Job(FILMS, 0, b"", ())
+    child, order = TrainingProcess(), job.Job(FILMS, 0, b"", ())
     try:
         await child.send(order, [b"damaged", *stored(ratings("films", 3))])
         findings, model = await child.answer()

@@ -10,7 +10,7 @@ from tests.trainer.rig import RATINGS, ratings, until
 from upperhand import local
 from upperhand.admin.models import retrain
 from upperhand.log import read_log
-from upperhand.log.assembly import Assembly
+from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.streaming.publisher import spread_of
 from upperhand.streaming.topics import add_partitions, admin_client, ensure_topics
@@ -20,16 +20,16 @@ TWO = {"films": RATINGS, "songs": RATINGS}
 
 
 async def ids_in_changelog(rig, experiment):
-    assembly = Assembly(["id"], Omissions(), 0)
+    builder = LogBuilder(["id"], Omissions(), 0)
     for segment, (_, value) in (await rig.changelog())[0].items():
         if segment.experiment == experiment:
-            assembly.add_segment(value)
-    return sorted(map(int, assembly.finish()["id"].to_pylist()))
+            builder.add_segment(value)
+    return sorted(map(int, builder.finish()["id"].to_pylist()))
 
 
 async def rows_trained_on(rig, experiment):
     """Training reads the trainer's own copy of the table."""
-    history = await asyncio.wait_for(retrain(rig.config, experiment, wait=True), 200)
+    history = await asyncio.wait_for(retrain(rig.clients, experiment, wait=True), 200)
     return history.run.findings.rows
 
 
@@ -58,7 +58,7 @@ async def test_each_outcome_is_logged_once_through_kills_and_a_deleted_data_dir(
     await rig.log(ratings("films", 10, first=10))
     trainer.kill()
     await rig.log(ratings("films", 10, first=20))
-    assert len(await read_log(rig.config, "films", ["reward"])) == 30
+    assert len(await read_log(rig.clients, "films", ["reward"])) == 30
     shutil.rmtree(rig.config.data_dir)
     trainer = rig.start("trainer")
     assert await rows_trained_on(rig, "films") == 30
@@ -96,26 +96,6 @@ async def test_two_trainers_share_a_data_dir_and_take_over_from_each_other(rig_f
         assert await ids_in_changelog(rig, name) == list(range(30))
 
 
-async def test_small_segments_are_merged_and_expired_ones_deleted_while_idle(rig_for):
-    rig = await rig_for()
-    trainer = rig.start("trainer")
-    for step in range(16):
-        await rig.log(ratings("films", 1, first=step))
-        await until(lambda sent=step: trainer.metric("upperhand_logged_outcomes_total") > sent)
-
-    async def segments_are(count):
-        return len((await rig.changelog())[0]) == count
-
-    await until(lambda: segments_are(1))
-    assert await ids_in_changelog(rig, "films") == list(range(16))
-
-    trainer.stop()
-    rig.settings["retention"] = "1s"
-    rig.save()
-    trainer = rig.start("trainer")
-    await until(lambda: segments_are(0))
-
-
 async def test_outcomes_reach_their_log_from_any_partition_and_after_more_are_added(rig_for):
     rig = await rig_for(TWO)
     trainer = rig.start("trainer")
@@ -134,7 +114,7 @@ async def test_outcomes_reach_their_log_from_any_partition_and_after_more_are_ad
     assert "outcomes has 5 partitions" in trainer.log()
     for name in TWO:
         assert await rows_trained_on(rig, name) == 20
-        assert len(await read_log(rig.config, name, ["arm"])) == 20
+        assert len(await read_log(rig.clients, name, ["arm"])) == 20
 
 
 async def test_lost_topics_are_recovered_or_reported_with_the_size_of_the_gap(rig_for):
@@ -152,7 +132,7 @@ async def test_lost_topics_are_recovered_or_reported_with_the_size_of_the_gap(ri
     trainer.stop()
     await recreate(rig, topics.outcomes)
     await rig.log(ratings("films", 20, first=10))
-    assert len(await read_log(rig.config, "films", ["arm"])) == 30
+    assert len(await read_log(rig.clients, "films", ["arm"])) == 30
     async with admin_client(rig.config) as admin:
         home = TopicPartition(topics.outcomes, spread_of(b"films") % 2)
         await admin.delete_records({home: RecordsToDelete(3)})

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 
-from upperhand.admin.models import open_shelf
-from upperhand.config import Config
-from upperhand.log.omissions import erase_users
+from upperhand.admin.models import open_registry
+from upperhand.control.follower import read_control
+from upperhand.control.records import Erasure, ModelVersion
+from upperhand.control.writer import write_control
 from upperhand.messages import check_name
+from upperhand.runtime.clock import Clock, milliseconds
 from upperhand.runtime.user_keys import text_keys
+from upperhand.streaming.clients import KafkaClients
 
 
-async def forget(config: Config, users: Sequence[str]) -> int:
+async def forget(clients: KafkaClients, users: Sequence[str], clock: Clock = milliseconds) -> int:
     """Returns how many stored models were searched. It is safe to repeat."""
     for user in users:
         check_name(user, "a user")
-    async with open_shelf(config) as shelf:
-        await erase_users(config, text_keys(users))
-        contents = await shelf.settle()
-    return sum(len(history.versions) for history in contents.histories.values())
+    async with open_registry(clients) as registry:
+        await write_control(clients, *(Erasure(key, clock()) for key in text_keys(users).tolist()))
+        await registry.reconcile()
+    return len((await read_control(clients)).all_of(ModelVersion))

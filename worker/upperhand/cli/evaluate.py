@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from upperhand.cli.period import SinceOption, UntilOption, parse_period
-from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json, printable
+from upperhand.cli.shared import (
+    ConfigOption,
+    JsonOption,
+    MapOption,
+    load_clients,
+    out,
+    print_json,
+    printable,
+)
 from upperhand.runtime.errors import BadInput
 
 if TYPE_CHECKING:
@@ -40,16 +48,15 @@ def evaluate(
     import asyncio
     from dataclasses import asdict
 
-    from upperhand.config import load_config
     from upperhand.files import parse_mapping
     from upperhand.reports.evaluate import Question, evaluate_experiment, evaluate_file
 
     question = Question(target, max_weight, *parse_period(since, until))
     if pairs or experiment or _is_file(source, config):
-        owner = (load_config(config), experiment) if experiment else None
+        owner = (load_clients(config), experiment) if experiment else None
         found = evaluate_file(Path(source), parse_mapping(pairs), question, owner)
     else:
-        found = asyncio.run(evaluate_experiment(load_config(config), source, question))
+        found = asyncio.run(evaluate_experiment(load_clients(config), source, question))
     if as_json:
         remarks = {"left_out": found.left_out, "notes": found.notes}
         print_json({"target": target, **asdict(found.estimates), **remarks})

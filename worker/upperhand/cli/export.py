@@ -10,6 +10,7 @@ from upperhand.cli.shared import (
     ConfigOption,
     ExperimentArgument,
     JsonOption,
+    load_clients,
     out,
     print_json,
     printable,
@@ -29,11 +30,10 @@ def export(
     """Write an experiment's log to a file, each outcome once."""
     import asyncio
 
-    from upperhand.config import load_config
     from upperhand.history.export import export_log
 
     period = parse_period(since, until)
-    count = asyncio.run(export_log(load_config(config), experiment, file, *period))
+    count = asyncio.run(export_log(load_clients(config), experiment, file, *period))
     if as_json:
         print_json({"outcomes": count})
     else:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from upperhand.cli.shared import ConfigOption, JsonOption, out, print_json
+from upperhand.cli.shared import ConfigOption, JsonOption, load_clients, out, print_json
 
 
 def forget(
@@ -16,9 +16,8 @@ def forget(
     import asyncio
 
     from upperhand.admin.forget import forget
-    from upperhand.config import load_config
 
-    models = asyncio.run(forget(load_config(config), users))
+    models = asyncio.run(forget(load_clients(config), users))
     count = len(set(users))
     if as_json:
         print_json({"users": count, "models": models})

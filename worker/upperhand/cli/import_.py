@@ -11,6 +11,7 @@ from upperhand.cli.shared import (
     ExperimentArgument,
     JsonOption,
     MapOption,
+    load_clients,
     out,
     print_json,
     printable,
@@ -36,14 +37,13 @@ def import_(
 
     from rich.progress import Progress, TextColumn
 
-    from upperhand.config import load_config
     from upperhand.files import parse_mapping
     from upperhand.history.importing import import_file
 
     columns = *Progress.get_default_columns(), TextColumn("{task.completed:,} rows")
     with steps(*columns) as step:
         mapping = parse_mapping(pairs)
-        result = asyncio.run(import_file(load_config(config), experiment, file, mapping, step))
+        result = asyncio.run(import_file(load_clients(config), experiment, file, mapping, step))
     if as_json:
         print_json(asdict(result))
     else:

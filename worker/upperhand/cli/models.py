@@ -8,6 +8,7 @@ from upperhand.cli.shared import (
     ConfigOption,
     ExperimentArgument,
     JsonOption,
+    load_clients,
     out,
     pass_config_on,
     print_json,
@@ -16,7 +17,7 @@ from upperhand.cli.shared import (
 from upperhand.runtime.errors import BadInput, UpperhandError
 
 if TYPE_CHECKING:
-    from upperhand.models.history import History
+    from upperhand.control.model_history import ModelHistory
 
 models = typer.Typer(
     help="Manage the factorization.",
@@ -34,9 +35,8 @@ def list_models(
     import asyncio
 
     from upperhand.admin.models import history_of
-    from upperhand.config import load_config
 
-    _show(experiment, asyncio.run(history_of(load_config(config), experiment)), as_json)
+    _show(experiment, asyncio.run(history_of(load_clients(config), experiment)), as_json)
 
 
 @models.command()
@@ -50,9 +50,8 @@ def retrain(
     import asyncio
 
     from upperhand.admin.models import retrain
-    from upperhand.config import load_config
 
-    history = asyncio.run(retrain(load_config(config), experiment, wait))
+    history = asyncio.run(retrain(load_clients(config), experiment, wait))
     _show(experiment, history, as_json)
     if wait and history.run and history.run.findings.result == "failed":
         raise UpperhandError(f"training failed: {history.run.findings.reason}")
@@ -73,16 +72,15 @@ def rollback(
     import asyncio
 
     from upperhand.admin.models import lift_rollback, roll_back
-    from upperhand.config import load_config
 
     if lift and to is not None:
         raise BadInput("give --to or --lift, not both")
-    settings = load_config(config)
-    change = lift_rollback(settings, experiment) if lift else roll_back(settings, experiment, to)
+    clients = load_clients(config)
+    change = lift_rollback(clients, experiment) if lift else roll_back(clients, experiment, to)
     _show(experiment, asyncio.run(change), as_json)
 
 
-def _report(experiment: str, history: "History") -> dict[str, Any]:
+def _report(experiment: str, history: "ModelHistory") -> dict[str, Any]:
     import msgspec
 
     from upperhand.messages import to_time
@@ -113,7 +111,7 @@ def _report(experiment: str, history: "History") -> dict[str, Any]:
     return report
 
 
-def _show(experiment: str, history: "History", as_json: bool) -> None:
+def _show(experiment: str, history: "ModelHistory", as_json: bool) -> None:
     from rich.table import Table
 
     report = _report(experiment, history)

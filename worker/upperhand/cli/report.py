@@ -11,6 +11,7 @@ from upperhand.cli.shared import (
     ExperimentArgument,
     JsonOption,
     err,
+    load_clients,
     out,
     print_json,
     printable,
@@ -37,10 +38,9 @@ def report(
     """Show what an experiment earned: its funnel, its arms and its lift over the holdout."""
     import asyncio
 
-    from upperhand.config import load_config
     from upperhand.reports.report import make_report
 
-    made = asyncio.run(make_report(load_config(config), experiment, *parse_period(since, until)))
+    made = asyncio.run(make_report(load_clients(config), experiment, *parse_period(since, until)))
     if html:
         from upperhand.files.writer import replacing
         from upperhand.reports.report_page import render_page

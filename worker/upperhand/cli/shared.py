@@ -2,10 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
+
+if TYPE_CHECKING:
+    from upperhand.streaming.clients import KafkaClients
 
 ConfigOption = Annotated[
     Path | None,
@@ -31,6 +34,14 @@ def pass_config_on(context: typer.Context, config: ConfigOption = None) -> None:
     """Lets --config stand before a subcommand, as well as after it."""
     if config and context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"config": config}}
+
+
+def load_clients(config: Path | None) -> "KafkaClients":
+    """Its imports wait until now, so that `--help` is quick."""
+    from upperhand.config import load_config
+    from upperhand.streaming.clients import KafkaClients
+
+    return KafkaClients(load_config(config))
 
 
 def printable(text: str) -> str:

@@ -179,6 +179,18 @@ class TrainingRun(ControlRecord, frozen=True):
     last_version: int
 
 
+class TrainingAttempt(ControlRecord, frozen=True):
+    """A training run that has started and not ended. It is the `count`th such run in a row."""
+
+    TAG, KEY_FIELDS = "attempt", ("experiment",)
+
+    experiment: str
+    time: int
+    count: int
+    request: str | None = None
+    """The latest `RetrainRequest` at that time. A new request starts the count again."""
+
+
 class Rollback(ControlRecord, frozen=True):
     """Holds an experiment to one version of its model. Version 0 is no model."""
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from upperhand.config import Config, Experiment
-from upperhand.control.follower import ControlFollower
+from upperhand.control.follower import ControlFollower, read_control
 from upperhand.control.records import ExperimentRecord, Scale
 from upperhand.control.state import ControlState
 from upperhand.control.writer import write_control
@@ -71,6 +71,11 @@ def find_experiment(state: ControlState, config: Config, name: str) -> Experimen
         raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
     check_scales(state, {name: experiments[name]})
     return experiments[name]
+
+
+async def read_experiment(clients: KafkaClients, name: str) -> Experiment:
+    """`find_experiment`, for a command that needs nothing else from the topic. It never writes."""
+    return find_experiment(await read_control(clients), clients.config, name)
 
 
 def scale_of(experiment: Experiment) -> Scale:

@@ -26,11 +26,13 @@ from upperhand.control.records import (
     ModelVersion,
     RetrainRequest,
     Rollback,
+    TrainingAttempt,
     TrainingRun,
 )
 
 _Record = TypeVar("_Record", bound=ControlRecord)
 
+_IN_HISTORY = ModelVersion, TrainingRun, TrainingAttempt, Rollback, RetrainRequest
 # The cached properties that are made from each type of record.
 _VIEWS = {
     ExperimentRecord.TAG: ("experiment_records", "experiments"),
@@ -39,7 +41,7 @@ _VIEWS = {
     Exclusion.TAG: ("excluded_periods",),
     Imported.TAG: ("imports",),
     ModelBlob.TAG: ("blobs",),
-} | {model.TAG: ("histories",) for model in (ModelVersion, TrainingRun, Rollback, RetrainRequest)}
+} | {model.TAG: ("histories",) for model in _IN_HISTORY}
 _IN_EDITION = {ExperimentRecord.TAG, ArmRecord.TAG, Erasure.TAG, Exclusion.TAG}
 
 log = logging.getLogger(__name__)
@@ -135,6 +137,8 @@ class ControlState:
             histories[version.experiment].versions[version.number] = version
         for run in self.all_of(TrainingRun):
             histories[run.experiment].run = run
+        for attempt in self.all_of(TrainingAttempt):
+            histories[attempt.experiment].attempt = attempt
         for rollback in self.all_of(Rollback):
             histories[rollback.experiment].rollback = rollback
         for request in self.all_of(RetrainRequest):

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Iterator
 
 from upperhand.config import Config
-from upperhand.control.topic import Control, read_control
+from upperhand.control.follower import read_control
 from upperhand.doctor.finding import Finding
 from upperhand.doctor.inputs import check_inputs
 from upperhand.doctor.kafka import check_kafka
@@ -12,6 +12,7 @@ from upperhand.doctor.redis import check_ledger, check_redis
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.store.connection import Store
 from upperhand.store.inspection import inspect_redis
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.inspection import inspect_kafka
 from upperhand.web.access import check_exposure
 
@@ -23,14 +24,14 @@ async def examine(config: Config) -> AsyncIterator[Finding]:
     for finding in _check_machine(config):
         yield finding
 
-    control: Control = {}
+    had_ledger = False
     try:
         facts = await inspect_kafka(config)
         for finding in check_kafka(config, facts):
             yield finding
         readable = {name for name, topic in facts.topics.items() if "Read" not in topic.denied}
         if config.topics.control in readable:
-            control = await read_control(config)
+            had_ledger = (await read_control(KafkaClients(config))).has_ledger
         for finding in await check_inputs(config, readable):
             yield finding
     except (Unreachable, BadInput) as error:
@@ -40,7 +41,7 @@ async def examine(config: Config) -> AsyncIterator[Finding]:
         async with Store(config) as store:
             for finding in check_redis(store.address, await inspect_redis(store)):
                 yield finding
-            yield await check_ledger(config, store, control)
+            yield await check_ledger(config, store, had_ledger)
     except (Unreachable, BadInput) as error:
         yield Finding("problem", "Redis", str(error), "Start Redis, or mend the [redis] section.")
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from upperhand.config import Config
-from upperhand.control.topic import Control
 from upperhand.doctor.finding import Finding
 from upperhand.recovery.startup import Wiped
 from upperhand.reports.status import read_status
@@ -77,7 +76,7 @@ def _memory(used: int, allowed: int) -> Finding:
     return Finding("ok", "Redis memory", text)
 
 
-async def check_ledger(config: Config, store: Store, control: Control) -> Finding:
+async def check_ledger(config: Config, store: Store, had_ledger: bool) -> Finding:
     try:
         status = await read_status(config, store)
     except BadInput as error:
@@ -86,7 +85,7 @@ async def check_ledger(config: Config, store: Store, control: Control) -> Findin
     if status["ledger"]:
         open_now = sum(experiment["open"] for experiment in status["experiments"].values())
         return Finding("ok", "Redis data", f"{open_now:,} open decisions")
-    if ("ledger",) in control:
+    if had_ledger:
         text = str(Wiped(store, config)).partition("; ")[0]
         return Finding("problem", "Redis data", text, "Mend redis.url, or run `upperhand rebuild`.")
     return Finding("ok", "Redis data", "none yet")

@@ -17,8 +17,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from upperhand.config import Config, Experiment
-from upperhand.control.topic import read_control, write_control
+from upperhand.config import Experiment
+from upperhand.control import records
+from upperhand.control.follower import ControlFollower, read_control
+from upperhand.control.seeding import read_experiment
+from upperhand.control.writer import write_control
 from upperhand.evaluation.arrays import imported_totals
 from upperhand.evaluation.clusters import Flags
 from upperhand.files import EVERY_FIELD, RowFile
@@ -35,7 +38,8 @@ from upperhand.store.connection import Store
 from upperhand.store.imports import leave_mark, next_turn, set_imported
 from upperhand.store.mirror import Mirror
 from upperhand.store.roster import Roster
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.clients import KafkaClients
+from upperhand.streaming.publisher import Parcel
 
 Progress = Callable[[str, int | None], Callable[[int], None]]
 """Starts a step, given its name and its number of rows if known; returns what advances it."""
@@ -61,36 +65,39 @@ class Imported:
 
 
 async def import_file(
-    config: Config,
+    clients: KafkaClients,
     name: str,
     path: Path,
     mapping: Mapping[str, str],
     progress: Progress = lambda step, rows: lambda done: None,
 ) -> Imported:
-    experiment = config.experiment(name)
+    experiment = await read_experiment(clients, name)
     with open_log(path, mapping, experiment, optional=EVERY_FIELD) as source:
         file, found = source.file, ImportPlan.of(source, progress("Checking", None))
-        async with Store(config) as store:
-            mirror = await open_ledger(config, store)
+        async with Store(clients.config) as store:
+            mirror = await open_ledger(clients.config, store)
             with store.reaching():
-                return await _add(config, name, file, found, mirror, progress)
+                return await _add(clients, name, experiment, file, found, mirror, progress)
 
 
 async def _add(
-    config: Config, name: str, file: RowFile, found: ImportPlan, mirror: Mirror, progress: Progress
+    clients: KafkaClients,
+    name: str,
+    experiment: Experiment,
+    file: RowFile,
+    found: ImportPlan,
+    mirror: Mirror,
+    progress: Progress,
 ) -> Imported:
     progress("Comparing with the log", None)
-    out_of_play = _arms_out_of_play(file, found, config.experiment(name), mirror.rosters[name])
-    earlier = {
-        int(key[2]): int(value["rows"])
-        for key, value in (await read_control(config)).items()
-        if key[:2] == ("import", name) and len(key) == 3
-    }
+    out_of_play = _arms_out_of_play(file, found, experiment, mirror.rosters[name])
+    files = (await read_control(clients)).all_of(records.ImportedFile)
+    earlier = {known.digest: known.rows for known in files if known.experiment == name}
     digests = await asyncio.to_thread(found.name_rows, earlier)
     turn = await next_turn(mirror, name)
-    log = await read_log(config, name, LOG_COLUMNS)
+    log = await read_log(clients, name, LOG_COLUMNS)
     new = await asyncio.to_thread(found.new_rows, log)
-    admitted = (await read_omissions(config)).admits(found.rows["time"].to_numpy())
+    admitted = (await read_omissions(clients)).admits(found.rows["time"].to_numpy())
     new &= admitted
     totals = imported_totals(log.filter(log["imported"]), found.rows.filter(new))
     del log
@@ -98,16 +105,16 @@ async def _add(
     erased = 0
     if new.any():
         for digest, rows in digests.items():
-            await write_control(config, {("import", name, str(digest)): {"rows": rows}})
-        erased = await _publish(config, name, file, found, new, progress("Importing", len(new)))
+            await write_control(clients, records.ImportedFile(name, digest, rows))
+        erased = await _publish(clients, name, file, found, new, progress("Importing", len(new)))
     while not await set_imported(mirror, name, turn, totals):
         # Another import ended meanwhile, and the log now has the rows of both.
         turn = await next_turn(mirror, name)
-        log = await read_log(config, name, LOG_COLUMNS)
+        log = await read_log(clients, name, LOG_COLUMNS)
         totals = imported_totals(log.filter(log["imported"]))
     # By this a selector can tell whether Redis has lost the totals since.
     await leave_mark(mirror, mark := secrets.token_hex(8))
-    await write_control(config, {("imported", name): {"mark": mark}})
+    await write_control(clients, records.Imported(name, mark))
     added, excluded, fields = int(new.sum()), int((~admitted).sum()), file.fields
     repeats = len(new) - added - excluded
     capped, notes = found.source.capped, found.source.notes()
@@ -135,7 +142,7 @@ def _arms_out_of_play(
 
 
 async def _publish(
-    config: Config,
+    clients: KafkaClients,
     name: str,
     file: RowFile,
     found: ImportPlan,
@@ -143,9 +150,8 @@ async def _publish(
     advance: Callable[[int], None],
 ) -> int:
     """Returns how many rows were an erased user's."""
-    erased_keys = (await read_omissions(config)).erased
     start = erased = 0
-    async with Publisher(config, compression="zstd") as publisher:
+    async with clients.publisher("zstd") as publisher, ControlFollower(clients) as follower:
         for _, batch in found.source.batches():
             columns = dict(zip(batch.column_names, batch.columns, strict=True))
             rows = slice(start, start := start + len(batch))
@@ -153,13 +159,14 @@ async def _publish(
             if new[rows].any():
                 made = row_ids.as_ids(found.generated[rows])
                 columns["id"] = pc.coalesce(columns["id"], made) if "id" in columns else made
-                if len(erased_keys) and "user" in columns:
+                await follower.catch_up()  # a user may be erased during a long import
+                if len(erased_keys := follower.state.erased) and "user" in columns:
                     gone = np.isin(row_ids.keys_of(columns["user"]), erased_keys) & new[rows]
                     columns["user"] = pc.if_else(gone, None, columns["user"])
                     erased += int(gone.sum())
                 values = _messages(name, pa.table(columns).filter(new[rows]))
                 await publisher.publish(
-                    [Parcel.keyed(config.topics.outcomes, name.encode(), values)]
+                    [Parcel.keyed(clients.config.topics.outcomes, name.encode(), values)]
                 )
             advance(rows.stop - rows.start)
     file.check_unchanged()

@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 import pyarrow as pa
 
 from upperhand.config import Config
-from upperhand.log.assembly import Assembly
+from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import read_omissions
 from upperhand.log.schema import decode_outcomes
 from upperhand.log.segments import POSITION_KEY, Position, position_of, segment_of
-from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.clock import Clock, milliseconds
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition
 
@@ -18,40 +19,43 @@ from upperhand.streaming.runs import Partition
 _WAITING_BYTES = 32 << 20
 
 
-def expiry(config: Config) -> int:
+def expiry(config: Config, clock: Clock = milliseconds) -> int:
     """Rows that entered the log before this time have expired."""
-    return milliseconds() - int(config.retention * 1000)
+    return clock() - int(config.retention * 1000)
 
 
 async def read_log(
-    config: Config,
+    clients: KafkaClients,
     experiment: str,
     columns: Sequence[str] | None = None,
     only_id: str | None = None,
+    clock: Clock = milliseconds,
 ) -> pa.Table:
-    return (await read_logs(config, [experiment], columns, only_id))[experiment]
+    return (await read_logs(clients, [experiment], columns, only_id, clock))[experiment]
 
 
 async def read_logs(
-    config: Config,
+    clients: KafkaClients,
     experiments: Collection[str],
     columns: Sequence[str] | None = None,
     only_id: str | None = None,
+    clock: Clock = milliseconds,
 ) -> dict[str, pa.Table]:
-    omissions, since = await read_omissions(config), expiry(config)
-    logs = {name: Assembly(columns, omissions, since, only_id=only_id) for name in experiments}
-    async for _ in fill(config, logs):
+    omissions, since = await read_omissions(clients), expiry(clients.config, clock)
+    logs = {name: LogBuilder(columns, omissions, since, only_id=only_id) for name in experiments}
+    async for _ in fill(clients, logs):
         pass
     return {name: log.finish() for name, log in logs.items()}
 
 
-async def fill(config: Config, logs: Mapping[str, Assembly]) -> AsyncIterator[str]:
+async def fill(clients: KafkaClients, logs: Mapping[str, LogBuilder]) -> AsyncIterator[str]:
     """Adds the table's segments, and the outcomes that are not in them yet.
 
     Yields the experiment after each part.
     """
     positions: dict[int, Position] = {}
-    async with Reader(config) as reader:
+    config = clients.config
+    async with clients.reader() as reader:
         # Every partition is read, since outcomes may have been sent to any.
         async for experiment, value in _segments(reader, config, logs, positions):
             logs[experiment].add_segment(value)

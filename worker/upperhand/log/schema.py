@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, compress, count
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from msgspec import Meta
 from upperhand.messages import Outcome, Propensity, RewardValue, to_milliseconds, to_time
 from upperhand.runtime import limits
 from upperhand.runtime.user_keys import text_keys, user_keys
-from upperhand.streaming.runs import Record
+from upperhand.streaming.runs import Headers, Record
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
 _Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
@@ -43,7 +43,7 @@ _FIELDS: dict[str, tuple[pa.DataType, Any]] = {
     "unprompted": (pa.bool_(), bool),
 }
 SCHEMA = pa.schema(
-    [(name, kind) for name, (kind, _) in _FIELDS.items()]
+    [(name, arrow_type) for name, (arrow_type, _) in _FIELDS.items()]
     + [("identity", pa.uint64()), ("user_key", pa.uint64()), ("entered", pa.int64())]
 )
 
@@ -57,6 +57,7 @@ _Checked = msgspec.defstruct(
 _decode_checked = msgspec.json.Decoder(_Checked).decode
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
 _UNUSABLE = (ValueError, TypeError, OverflowError, RecursionError)
+_ENTERED_HEADER = "upperhand-entered"
 _ROWS_AT_ONCE = 2048  # few enough to stay in the processor's cache
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _EARLIEST, _LATEST = -62_135_596_800_000, 253_402_300_799_999  # the years 1 and 9999
@@ -81,8 +82,7 @@ def decode_outcomes(records: Sequence[Record]) -> tuple[dict[str, pa.Table], lis
             fields = _transposed(row for _, row in tried if row is not None)
             times = np.array(fields["time"], np.int64)
         experiments += fields["experiment"]
-        entered = np.fromiter(map(attrgetter("timestamp"), some), np.int64, len(some))
-        parts.append(_table(fields, times, entered))
+        parts.append(_table(fields, times, _entered(some)))
 
     if not experiments:
         return {}, unusable
@@ -93,6 +93,21 @@ def decode_outcomes(records: Sequence[Record]) -> tuple[dict[str, pa.Table], lis
     for place, experiment in enumerate(experiments):
         places[experiment].append(place)
     return {name: table.take(taken) for name, taken in places.items()}, unusable
+
+
+def entered_headers(table: pa.Table) -> list[Headers]:
+    """For outcomes that are sent to the topic again, so that they expire no later."""
+    return [[(_ENTERED_HEADER, b"%d" % time)] for time in table["entered"].to_pylist()]
+
+
+def _entered(records: Sequence[Record]) -> Any:
+    times = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
+    headers = list(map(attrgetter("headers"), records))
+    for place in compress(count(), headers):
+        text = dict(headers[place]).get(_ENTERED_HEADER) or b""
+        if text.isdigit() and len(text) < 19:
+            times[place] = min(times[place], int(text))
+    return times
 
 
 def _transposed(rows: Iterable[msgspec.Struct]) -> dict[str, list[Any]]:
@@ -140,16 +155,20 @@ def _table(fields: dict[str, list[Any]], times: Any, entered: Any) -> pa.Table:
         "user_key": user_keys(fields["user"]),
     }
     for name in _FIELDS.keys() - columns.keys():
-        kind = SCHEMA.field(name).type
-        if kind == _CODED:
+        arrow_type = SCHEMA.field(name).type
+        if arrow_type == _CODED:
             columns[name] = pc.dictionary_encode(pa.array(fields[name], pa.string()))
         else:
-            columns[name] = pa.array(fields[name], kind)
+            columns[name] = pa.array(fields[name], arrow_type)
     return pa.table(columns, SCHEMA)
 
 
 def outcomes_of(experiment: str, table: pa.Table) -> list[Outcome]:
+    columns = {name: table[name] for name in _FIELDS}
+    for field in msgspec.structs.fields(Outcome):
+        if not field.required and field.default is not None:  # older segments may lack its column
+            columns[field.name] = columns[field.name].fill_null(field.default)
     return [
         Outcome(experiment, **row | {"time": to_time(row["time"])})
-        for row in table.select(list(_FIELDS)).to_pylist()
+        for row in pa.table(columns).to_pylist()
     ]

@@ -1,9 +1,12 @@
 """The stored form of the log: the keys and values of the trainer's table.
 
 A segment is some of one experiment's outcomes, as an Arrow stream in which each column is
-compressed by itself, so that a reader pays only for the columns that it asks for. A segment is
-written once, under a fresh key, and deleted only when other segments hold its unexpired rows. Two
-trainers that both believe they own a partition can therefore repeat rows, but never lose one.
+compressed by itself, so that a reader pays only for the columns that it asks for. Columns are
+found by name, and one that a segment lacks is null, so adding a column needs no new format.
+
+A segment is written once, under a fresh key, and deleted only when other segments hold its
+unexpired rows. Two trainers that both believe they own a partition can therefore repeat rows, but
+never lose one.
 """
 
 import math
@@ -17,7 +20,7 @@ import pyarrow.compute as pc
 from upperhand.log.schema import SCHEMA
 from upperhand.runtime.errors import BadInput
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SEGMENT_BYTES = 500 * 1024
 POSITION_KEY = b"position"
 
@@ -55,6 +58,8 @@ class Position(msgspec.Struct, frozen=True):
 
 
 class _Versioned(msgspec.Struct, array_like=True):
+    """The start of a segment's key in any format."""
+
     format: int
 
 
@@ -109,10 +114,14 @@ def _to_bytes(rows: pa.Table) -> bytes:
 
 
 def decode(value: bytes, columns: Sequence[str]) -> pa.Table:
-    wanted = sorted(map(SCHEMA.get_field_index, columns))
-    options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
     try:
+        stored = pa.ipc.open_stream(value).schema.names
+        wanted = [place for place, name in enumerate(stored) if name in columns]
+        # Arrow reads all columns if it is asked for none.
+        options = pa.ipc.IpcReadOptions(included_fields=wanted or [0], use_threads=False)
         table = pa.ipc.open_stream(value, options=options).read_all()
     except (pa.ArrowException, OSError) as error:
         raise UnreadableLog(f"a segment of the log is damaged: {error}") from error
-    return table
+    for absent in (SCHEMA.field(name) for name in columns if name not in stored):
+        table = table.append_column(absent, pa.nulls(len(table), absent.type))
+    return table.select(columns)

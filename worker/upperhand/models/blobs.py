@@ -1,60 +1,69 @@
-"""Models' bytes on the compacted models topic, in chunks, each model named by its hash."""
+"""Models' bytes on the compacted models topic, in chunks, each model named by its hash.
+
+The topic also holds records of other owners, whose keys are never those of a chunk.
+"""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection
 
 from xxhash import xxh3_128_hexdigest
 
-from upperhand.config import Config
-from upperhand.control.topic import write_control
-from upperhand.models.history import Blob, as_value
-from upperhand.runtime.clock import milliseconds
-from upperhand.streaming.publisher import Parcel, Publisher
-from upperhand.streaming.reader import Reader
+from upperhand.control.records import ModelBlob
+from upperhand.control.writer import write_control
+from upperhand.streaming.clients import KafkaClients
+from upperhand.streaming.publisher import Parcel
 
 _CHUNK_BYTES = 500 * 1024
-_CLOCK_SKEW = 10 * 60 * 1000
 
 
-def _keys(name: str, blob: Blob) -> list[bytes]:
-    return [f"{name}/{number}".encode() for number in range(blob.chunks)]
+def _keys(blob: ModelBlob) -> list[bytes]:
+    return [f"{blob.name}/{number}".encode() for number in range(blob.chunks)]
 
 
-async def upload(config: Config, data: bytes) -> str:
-    name, starts = xxh3_128_hexdigest(data), range(0, len(data), _CHUNK_BYTES)
-    blob = Blob(len(starts), time=milliseconds())
-    await write_control(config, {("blob", name): as_value(blob)})
-    async with Publisher(config) as publisher:
-        for key, start in zip(_keys(name, blob), starts, strict=True):
+async def upload(clients: KafkaClients, data: bytes, now_ms: int) -> str:
+    """Returns the blob's name."""
+    starts, topic = range(0, len(data), _CHUNK_BYTES), clients.config.topics.models
+    blob = ModelBlob(xxh3_128_hexdigest(data), len(starts), now_ms)
+    await write_control(clients, blob)
+    async with clients.publisher() as publisher:
+        for key, start in zip(_keys(blob), starts, strict=True):
             chunk = data[start : start + _CHUNK_BYTES]
-            await publisher.publish([Parcel(config.topics.models, [chunk], [key], spread=0)])
-    return name
+            await publisher.publish([Parcel(topic, [chunk], [key], spread=0)])
+    return blob.name
 
 
-async def download(config: Config, blobs: Mapping[str, Blob]) -> AsyncIterator[tuple[str, bytes]]:
-    """Those that the topic holds whole, in one pass."""
-    if not blobs:
-        return
-    owners: dict[bytes | None, str] = {
-        key: name for name, blob in blobs.items() for key in _keys(name, blob)
-    }
-    found: defaultdict[str, dict[bytes | None, bytes]] = defaultdict(dict)
-    since = min(blob.time for blob in blobs.values()) - _CLOCK_SKEW
-    async with Reader(config) as reader:
-        async for _, records in reader.scan_topic(config.topics.models, since):
+async def download(
+    clients: KafkaClients, blobs: Collection[ModelBlob]
+) -> AsyncIterator[tuple[str, bytes]]:
+    """Yields the name and the bytes of each blob that the topic holds whole."""
+    missing = {blob.name: blob for blob in blobs}
+    # A blob's time only tells where to look first, since its writer's clock may have been wrong.
+    for since in min((blob.time - 60_000 for blob in blobs), default=0), None:
+        if missing:
+            async for name, data in _scan(clients, list(missing.values()), since):
+                del missing[name]
+                yield name, data
+
+
+async def _scan(
+    clients: KafkaClients, blobs: Collection[ModelBlob], since: int | None
+) -> AsyncIterator[tuple[str, bytes]]:
+    owners: dict[bytes | None, ModelBlob] = {key: blob for blob in blobs for key in _keys(blob)}
+    found: defaultdict[ModelBlob, dict[bytes | None, bytes]] = defaultdict(dict)
+    async with clients.reader() as reader:
+        async for _, records in reader.scan_topic(clients.config.topics.models, since):
             for record in records:
-                if record.value is None or not (name := owners.pop(record.key, None)):
+                if record.value is None or not (blob := owners.pop(record.key, None)):
                     continue
-                found[name][record.key] = record.value
-                if len(found[name]) == blobs[name].chunks:
-                    data = b"".join(map(found.pop(name).__getitem__, _keys(name, blobs[name])))
-                    if xxh3_128_hexdigest(data) == name:
-                        yield name, data
+                found[blob][record.key] = record.value
+                if len(found[blob]) == blob.chunks:
+                    data = b"".join(map(found.pop(blob).__getitem__, _keys(blob)))
+                    if xxh3_128_hexdigest(data) == blob.name:
+                        yield blob.name, data
 
 
-async def delete(config: Config, blobs: Mapping[str, Blob]) -> None:
-    if keys := [key for name, blob in blobs.items() for key in _keys(name, blob)]:
-        async with Publisher(config) as publisher:
-            parcel = Parcel(config.topics.models, [None] * len(keys), keys, spread=0)
-            await publisher.publish([parcel])
-        await write_control(config, {("blob", name): None for name in blobs})
+async def delete(clients: KafkaClients, blobs: Collection[ModelBlob]) -> None:
+    keys, topic = [key for blob in blobs for key in _keys(blob)], clients.config.topics.models
+    async with clients.publisher() as publisher:
+        await publisher.publish([Parcel(topic, [None] * len(keys), keys, spread=0)])
+    await write_control(clients, delete=blobs)

@@ -1,156 +1,157 @@
 """The stored models. Kafka is the truth, and Redis follows it.
 
-Every change is a record on the control topic, followed by `settle`. Anyone may settle at any time,
-so a process that dies between the two leaves nothing that the next one does not finish.
+Every change is a record on the control topic, followed by `reconcile`. Anyone may reconcile at any
+time, so a process that dies between the two leaves nothing that the next one does not finish.
 """
 
 import asyncio
 import logging
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Set
 
+import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from upperhand.config import Config
-from upperhand.control.topic import read_control, write_control
+from upperhand.control.follower import ControlFollower
+from upperhand.control.records import ModelBlob, ModelVersion
+from upperhand.control.writer import write_control
 from upperhand.factorization import Model
-from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry
-from upperhand.models import blobs as archive
-from upperhand.models.history import Blob, Changes, History, as_value, blobs_of, histories_of
-from upperhand.runtime.clock import milliseconds
+from upperhand.models import blobs
+from upperhand.runtime.clock import Clock
 from upperhand.runtime.health import health
 from upperhand.store.connection import Store
 from upperhand.store.models import Models, Serving
-from upperhand.streaming.reader import Reader
-from upperhand.streaming.runs import Partition
+from upperhand.streaming.clients import KafkaClients
 
-# An unclaimed blob that is younger than this may belong to a version that is being published.
+KEPT_VERSIONS = 5
+# A younger blob that no version uses may belong to a version that is being published.
 _ABANDONED_AFTER = 3600 * 1000
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Contents:
-    stamp: int
-    """They reflect at least this much of the control topic."""
-    histories: defaultdict[str, History]
-    blobs: dict[str, Blob]
-    omissions: Omissions
+class ModelRegistry:
+    """Stores models' bytes, and makes Kafka and Redis agree with the control topic's records.
 
-    def serving(self) -> dict[str, Serving]:
-        return {
-            name: Serving(history.serving, history.versions[history.serving].blob)
-            for name, history in self.histories.items()
-            if history.serving
-        }
+    Its methods raise `Unreachable` when a server does not answer, and are safe to repeat.
+    """
 
-    def claimed(self) -> set[str]:
-        return {v.blob for history in self.histories.values() for v in history.versions.values()}
+    def __init__(
+        self, clients: KafkaClients, follower: ControlFollower, store: Store, clock: Clock
+    ) -> None:
+        self._clients, self._follower, self._state = clients, follower, follower.state
+        self._store, self._models, self._clock = store, Models(store), clock
 
-    def only(self, names: set[str]) -> dict[str, Blob]:
-        return {name: self.blobs[name] for name in names & self.blobs.keys()}
+    async def upload(self, data: bytes) -> tuple[str, int]:
+        """Stores a new model without the erased users. Returns its blob, and their number."""
+        await self._follower.catch_up()
+        erased = self._state.erased
+        data = await asyncio.to_thread(_without_users, data, erased)
+        return await blobs.upload(self._clients, data, self._clock()), len(erased)
 
-
-class Shelf:
-    def __init__(self, config: Config, store: Store, reader: Reader) -> None:
-        self._config, self._store, self._reader = config, store, reader
-        self._models = Models(store)
-
-    async def _stamp(self) -> int:
-        control = Partition(self._config.topics.control, 0)
-        return (await self._reader.end_offsets([control]))[control]
-
-    async def read(self) -> Contents:
-        stamp, control = await self._stamp(), await read_control(self._config)
-        return Contents(stamp, histories_of(control), blobs_of(control), Omissions.of(control))
-
-    async def is_settled(self, contents: Contents) -> bool:
-        if _discards(contents, set(), expiry(self._config)) or _unclaimed(contents, set()):
-            return False  # time alone does this, and moves no stamp
+    async def next_version(self, experiment: str) -> int:
         with self._store.reaching():
-            return contents.stamp == await self._models.stamp() == await self._stamp()
+            last = self._state.history(experiment).last_version
+            return await self._models.next_version(experiment, last)
 
-    async def next_version(self, experiment: str, history: History) -> int:
+    async def is_reconciled(self) -> bool:
+        """As far as the follower has read."""
+        # Time alone makes versions expire and blobs abandoned, with no new record.
+        if self._surplus_versions() or self._unused_blobs(set()):
+            return False
         with self._store.reaching():
-            return await self._models.next_version(experiment, history.last_version)
+            return await self._models.stamp() == self._state.offset
 
-    async def change(self, changes: Changes) -> Contents:
-        await write_control(self._config, changes)
-        return await self.settle()
-
-    async def settle(self) -> Contents:
-        """Clears versions of erased users, drops old ones, and makes Redis serve the right ones."""
-        once_claimed: set[str] = set()
-        lost: set[str] = set()
+    async def reconcile(self) -> dict[str, Serving]:
+        """Drops old versions, clears the rest of erased users, and returns what now serves."""
+        once_used: set[str] = set()
         with self._store.reaching():
             while True:
-                expected, contents = await self._models.stamp(), await self.read()
-                once_claimed |= contents.claimed()
-                discards = _discards(contents, lost, expiry(self._config))
-                if changes := discards or await self._erase(contents, lost):
-                    await write_control(self._config, changes)
-                elif unclaimed := _unclaimed(contents, once_claimed):
-                    await archive.delete(self._config, unclaimed)
-                elif await self._serve(contents, expected, lost):
-                    return contents
+                stamp = await self._models.stamp()
+                await self._follower.catch_up()
+                once_used |= {version.blob for version in self._versions()}
+                erased = self._state.erased
+                if surplus := self._surplus_versions():
+                    await write_control(self._clients, delete=surplus)
+                elif stale := [v for v in self._versions() if v.erasures < len(erased)]:
+                    await self._erase(stale, erased)
+                elif unused := self._unused_blobs(once_used):
+                    await blobs.delete(self._clients, unused)
+                elif (serving := await self._serve(stamp)) is not None:
+                    return serving
 
-    async def _erase(self, contents: Contents, lost: set[str]) -> Changes:
-        erased = contents.omissions.erased
-        stale = {
-            ("model", name, str(number)): version
-            for name, history in contents.histories.items()
-            for number, version in history.versions.items()
-            if version.erasures < len(erased)
-        }
-        names, cleared = {version.blob for version in stale.values()}, {}
-        async for name, data in archive.download(self._config, contents.only(names)):
+    def _versions(self) -> list[ModelVersion]:
+        return self._state.all_of(ModelVersion)
+
+    def _blobs(self, names: Set[str]) -> list[ModelBlob]:
+        return [blob for name, blob in self._state.blobs.items() if name in names]
+
+    def _surplus_versions(self) -> list[ModelVersion]:
+        """Users' factors must not outlive their rows, so even a version that serves can expire."""
+        since, surplus = expiry(self._clients.config, self._clock), []
+        for history in self._state.histories.values():
+            older = set(sorted(history.versions)[:-KEPT_VERSIONS]) - {history.serving}
+            surplus += [v for v in history.versions.values() if v.number in older or v.time < since]
+        return surplus
+
+    def _unused_blobs(self, once_used: set[str]) -> list[ModelBlob]:
+        limit = self._clock() - _ABANDONED_AFTER
+        old = {name for name, blob in self._state.blobs.items() if blob.time < limit}
+        return self._blobs((old | once_used) - {version.blob for version in self._versions()})
+
+    async def _erase(self, stale: list[ModelVersion], erased: NDArray[np.uint64]) -> None:
+        names, cleared = {version.blob for version in stale}, {}
+        async for name, data in blobs.download(self._clients, self._blobs(names)):
             health.beat("timer")  # with many large models, this loop takes minutes
-            model = Model.from_bytes(data)
-            if (model.user_rows(erased) >= 0).any():
-                smaller = await asyncio.to_thread(model.without_users, erased)
-                cleared[name] = await archive.upload(self._config, smaller.to_bytes())
-            else:
-                cleared[name] = name
-        lost |= names - cleared.keys()
-        return {
-            key: as_value(replace(v, blob=cleared[v.blob], erasures=len(erased)))
-            for key, v in stale.items()
-            if v.blob in cleared
-        }
+            smaller = await asyncio.to_thread(_without_users, data, erased)
+            is_same = smaller is data
+            cleared[name] = (
+                name if is_same else await blobs.upload(self._clients, smaller, self._clock())
+            )
+        kept = [version for version in stale if version.blob in cleared]
+        await write_control(
+            self._clients, *(replace(v, blob=cleared[v.blob], erasures=len(erased)) for v in kept)
+        )
+        await self._drop_lost(names - cleared.keys())
 
-    async def _serve(self, contents: Contents, expected: int | None, lost: set[str]) -> bool:
-        if lost & contents.claimed():
-            return False
-        serving = contents.serving()
+    async def _drop_lost(self, names: Set[str]) -> None:
+        await self._follower.catch_up()  # another process may have replaced these blobs meanwhile
+        lost = [version for version in self._versions() if version.blob in names]
+        for version in lost:
+            log.error(
+                "Kafka no longer holds version %d of the model of %r",
+                *(version.number, version.experiment),
+            )
+        await write_control(self._clients, delete=lost)
+
+    async def _serve(self, stamp: int | None) -> dict[str, Serving] | None:
+        """None if something changed meanwhile. `stamp` was read from Redis before catching up."""
+        offset = self._state.offset
+        serving = {
+            name: Serving(history.serving, history.versions[history.serving].blob)
+            for name, history in self._state.histories.items()
+            if history.serving
+        }
         missing = {s.blob for s in serving.values() if not await self._models.has(s.blob)}
-        async for name, data in archive.download(self._config, contents.only(missing)):
+        async for name, data in blobs.download(self._clients, self._blobs(missing)):
             await self._models.stage(name, data)
             missing.remove(name)
-        lost |= missing
-        if not await self._models.switch(serving, contents.stamp, expected):
-            return False
-        if expected is not None and expected > contents.stamp:
+        if missing:
+            await self._drop_lost(missing)
+        if missing or not await self._models.switch(serving, offset, stamp):
+            return None
+        if stamp is not None and stamp > offset:
             log.error(
-                "%s has lost %d or more records: repeat any erasures and rollbacks",
-                self._config.topics.control,
-                expected - contents.stamp,
+                "%s has lost records: unless a running process wrote them back, repeat any "
+                "erasures and rollbacks",
+                self._clients.config.topics.control,
             )
-        return True
+        return serving
 
 
-def _discards(contents: Contents, lost: set[str], since: int) -> Changes:
-    changes: Changes = {}
-    for name, history in contents.histories.items():
-        gone = {number for number, version in history.versions.items() if version.blob in lost}
-        for number in gone:
-            log.error("Kafka no longer holds version %d of the model of %r", number, name)
-        changes |= {("model", name, str(number)): None for number in gone | history.surplus(since)}
-    return changes
-
-
-def _unclaimed(contents: Contents, once_claimed: set[str]) -> dict[str, Blob]:
-    limit = milliseconds() - _ABANDONED_AFTER
-    abandoned = {name for name, blob in contents.blobs.items() if blob.time < limit}
-    return contents.only((abandoned | once_claimed) - contents.claimed())
+def _without_users(data: bytes, erased: NDArray[np.uint64]) -> bytes:
+    """Returns `data` itself if the model has none of these users."""
+    if len(erased) and ((model := Model.from_bytes(data)).user_rows(erased) >= 0).any():
+        return model.without_users(erased).to_bytes()
+    return data

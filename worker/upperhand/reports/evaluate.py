@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from upperhand.config import Config, Experiment
-from upperhand.control.topic import read_control
+from upperhand.config import Experiment
+from upperhand.control.follower import read_control
+from upperhand.control.seeding import read_experiment
 from upperhand.evaluation.arrays import between
 from upperhand.evaluation.evaluate import (
     COLUMNS,
@@ -24,10 +25,10 @@ from upperhand.factorization import Model
 from upperhand.history.file_log import open_log
 from upperhand.history.row_ids import keys_of
 from upperhand.log import SCHEMA, read_log
-from upperhand.models import blobs as archive
-from upperhand.models.history import blobs_of, histories_of
+from upperhand.models import blobs
 from upperhand.runtime.errors import BadInput
 from upperhand.runtime.user_keys import NO_USER
+from upperhand.streaming.clients import KafkaClients
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,20 @@ class Question:
         return evaluate(between(log, self.since, self.until), target, experiment, self.max_weight)
 
 
-async def evaluate_experiment(config: Config, name: str, question: Question) -> Evaluation:
-    experiment = config.experiment(name)
-    target = await _target(question.target, (config, name))
-    return question.answer(await read_log(config, name, COLUMNS), target, experiment)
+async def evaluate_experiment(clients: KafkaClients, name: str, question: Question) -> Evaluation:
+    experiment = await read_experiment(clients, name)
+    target = await _target(question.target, (clients, name))
+    return question.answer(await read_log(clients, name, COLUMNS), target, experiment)
 
 
 def evaluate_file(
     path: Path,
     mapping: Mapping[str, str],
     question: Question,
-    owner: tuple[Config, str] | None = None,
+    owner: tuple[KafkaClients, str] | None = None,
 ) -> Evaluation:
     """`owner` names the experiment whose model and unit rewards apply."""
-    experiment = owner[0].experiment(owner[1]) if owner else None
+    experiment = _experiment_for_file(*owner) if owner else None
     target = asyncio.run(_target(question.target, owner))
     by_period = question.since is not None or question.until is not None
     required = ["time"] * (by_period or isinstance(target, Greedy))
@@ -71,6 +72,11 @@ def evaluate_file(
     return replace(found, left_out=left_out | found.left_out, notes=source.notes())
 
 
+def _experiment_for_file(clients: KafkaClients, name: str) -> Experiment:
+    """The configuration comes first here, so that a file can be evaluated with no Kafka."""
+    return clients.config.experiments.get(name) or asyncio.run(read_experiment(clients, name))
+
+
 def _as_log(rows: pa.Table) -> pa.Table:
     found = dict(zip(rows.column_names, rows.columns, strict=True))
     nobody = np.full(len(rows), NO_USER, np.uint64)
@@ -79,7 +85,7 @@ def _as_log(rows: pa.Table) -> pa.Table:
     return pa.table(absent | found).select(COLUMNS)
 
 
-async def _target(text: str, owner: tuple[Config, str] | None) -> Target:
+async def _target(text: str, owner: tuple[KafkaClients, str] | None) -> Target:
     if text == "even":
         return EvenSplit()
     if text != "model":
@@ -89,12 +95,12 @@ async def _target(text: str, owner: tuple[Config, str] | None) -> Target:
     return await _stored_model(*owner)
 
 
-async def _stored_model(config: Config, name: str) -> Greedy:
+async def _stored_model(clients: KafkaClients, name: str) -> Greedy:
     """The one that serves, else the latest."""
-    control = await read_control(config)
-    history = histories_of(control)[name]
+    control = await read_control(clients)
+    history = control.history(name)
     if version := history.versions.get(history.serving or max(history.versions, default=0)):
-        blobs = {blob: about for blob, about in blobs_of(control).items() if blob == version.blob}
-        if found := [data async for _, data in archive.download(config, blobs)]:
+        wanted = [blob for blob in control.blobs.values() if blob.name == version.blob]
+        if found := [data async for _, data in blobs.download(clients, wanted)]:
             return Greedy(Model.from_bytes(found[0]), version.time)
     raise BadInput(f"{name!r} has no stored model; `upperhand models list` says why")

@@ -20,6 +20,7 @@ from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.runtime.user_keys import user_keys
 from upperhand.store.connection import Store
 from upperhand.store.ledger import read_open
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Record, Run
 
@@ -117,7 +118,7 @@ async def _look_in_redis(config: Config, story: Story, period: Period) -> None:
 
 
 async def _look_in_log(config: Config, story: Story, period: Period) -> None:
-    log = await read_log(config, story.experiment, only_id=story.id)
+    log = await read_log(KafkaClients(config), story.experiment, only_id=story.id)
     outcomes = outcomes_of(story.experiment, log.sort_by("time"))
     if outcomes := [found for found in outcomes if _within(to_milliseconds(found.time), period)]:
         story.state, story.outcome, story.opened = "closed", outcomes[-1], outcomes[-1].time
@@ -125,7 +126,7 @@ async def _look_in_log(config: Config, story: Story, period: Period) -> None:
 
 
 async def _hide_erased_users(config: Config, story: Story) -> None:
-    erased = (await read_omissions(config)).erased
+    erased = (await read_omissions(KafkaClients(config))).erased
     if story.selection and user_keys([story.selection.user])[0] in erased:
         story.selection.user = None
     for event in story.events:

@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 
 from upperhand.config import Config
+from upperhand.control.seeding import read_experiment
 from upperhand.evaluation.arrays import between
 from upperhand.evaluation.report import REPORT_COLUMNS, Figures, figures_of
 from upperhand.log import read_log
@@ -17,6 +18,7 @@ from upperhand.runtime.errors import Unreachable
 from upperhand.store.connection import Store
 from upperhand.store.records import Tally
 from upperhand.store.roster import Roster
+from upperhand.streaming.clients import KafkaClients
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,17 @@ class Report:
 
 
 async def make_report(
-    config: Config, name: str, since: int | None = None, until: int | None = None
+    clients: KafkaClients, name: str, since: int | None = None, until: int | None = None
 ) -> Report:
-    experiment = config.experiment(name)
-    log = between(await read_log(config, name, REPORT_COLUMNS), since, until)
+    experiment = await read_experiment(clients, name)
+    log = between(await read_log(clients, name, REPORT_COLUMNS), since, until)
     figures = figures_of(log, experiment)
 
     rewarded = "rated" if experiment.reward_type == "rating" else "rewarded"
     funnel, notes = {"closed": figures.live, rewarded: figures.rewarded}, []
     try:
         # Redis's counters have no times, so they cannot speak for a part of the log.
-        roster = await _roster(config, name) if since is None and until is None else None
+        roster = await _roster(clients.config, name) if since is None and until is None else None
     except Unreachable as error:
         roster, notes = None, [f"Selections are missing: {error}"]
     if roster:

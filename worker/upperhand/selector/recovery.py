@@ -19,6 +19,7 @@ from upperhand.store import lifecycle
 from upperhand.store.connection import Store
 from upperhand.store.ledger import closed_before, read_open
 from upperhand.store.mirror import LedgerChanged, Mirror
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.reader import Reader
 
 # A selector that lost nothing may have read on for a moment before another noticed the loss.
@@ -88,7 +89,7 @@ class Keeper:
             since = min((times[name] for name in names if name in times), default=0) - _LOOK_BACK
             control = await restore_arms(config, session.mirror)
             module = await asyncio.to_thread(import_module, "upperhand.log.omissions")  # and Arrow
-            omissions = module.Omissions.of(control)
+            omissions = await module.read_omissions(KafkaClients(config))
             # Requests will be read again, and must get the arms that their visitors were shown.
             async with Reader(config) as reader:
                 async for _, records in reader.scan_topic(config.topics.selections, since):

@@ -19,6 +19,7 @@ from upperhand.store.batch import Commit, Openings
 from upperhand.store.catalog import register_arms
 from upperhand.store.mirror import Mirror
 from upperhand.store.records import PULLED, RESTORED, SELECTED, Decision
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.runs import Record
 
 if TYPE_CHECKING:
@@ -119,5 +120,7 @@ def _imported_totals(config: Config, name: str) -> dict[str, tuple[float, float,
     from upperhand.evaluation.arrays import imported_totals
     from upperhand.log import read_log
 
-    log = asyncio.run(read_log(config, name, ("arm", "reward", "imported", "unprompted")))
+    log = asyncio.run(
+        read_log(KafkaClients(config), name, ("arm", "reward", "imported", "unprompted"))
+    )
     return imported_totals(log.filter(log["imported"]))

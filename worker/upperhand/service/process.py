@@ -13,26 +13,32 @@ from typing import Any
 import uvloop
 
 from upperhand.config import Config
-from upperhand.runtime.errors import BadInput, UpperhandError
+from upperhand.runtime.errors import BadInput
 from upperhand.runtime.logging import start_logging
 from upperhand.runtime.tasks import run_together
 
-# A trainer that ends sooner than this never started, and starting it again would not help.
-_STARTING = 20.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 _STOP_WITHIN = 4.0
 
 log = logging.getLogger(__name__)
 
 
-def run_service(config: Config, path: Path | None, role: str | None, attached: bool) -> None:
-    """An `attached` process stops when its standard input closes, as it does if its parent dies."""
+def run_service(
+    config: Config, path: Path | None, role: str | None, attached: bool, supervised: bool = False
+) -> None:
+    """An `attached` process stops when its standard input closes, as it does if its parent dies.
+
+    A `supervised` trainer is the child of a selector, and changes no experiment's settings: the
+    file may have been edited since that selector started.
+    """
     if not config.experiments:  # it would read every message only to reject it
         raise BadInput("the configuration has no experiment; add an [experiments.NAME] section")
     start_logging(role or "selector", config.log.level, config.log.format == "json")
     if role == "trainer":
         from upperhand.service.trainer import serve as serve_trainer
+        from upperhand.streaming.clients import KafkaClients
 
-        asyncio.run(_until_told(serve_trainer(config), attached))
+        asyncio.run(_until_told(serve_trainer(KafkaClients(config), not supervised), attached))
     else:
         uvloop.run(_until_told(_select(config, path, with_trainer=role is None), attached))
 
@@ -65,21 +71,23 @@ async def _select(config: Config, path: Path | None, with_trainer: bool) -> None
 
 
 async def _keep_trainer(path: Path | None, ready: asyncio.Event) -> None:
+    """Starts the trainer again whenever it ends, since the selector can serve without it."""
     await ready.wait()
     command = [sys.executable, "-P", "-m", "upperhand", "run", "--role", "trainer", "--attached"]
-    command += ["--config", str(path)] if path else []
-    first_started = time.monotonic()
+    command += ["--supervised", *(["--config", str(path)] if path else [])]
+    pause = 0.0
     while True:
+        started = time.monotonic()
         trainer = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE)
         try:
             status = await trainer.wait()
         finally:
             if trainer.returncode is None:
                 await _stop(trainer)
-        if status > 0 and time.monotonic() - first_started < _STARTING:
-            raise UpperhandError("the trainer could not start")
-        log.warning("the trainer ended with status %d; starting it again", status)
-        await asyncio.sleep(2)
+        has_worked = time.monotonic() - started > _LONGEST_PAUSE
+        pause = _FIRST_PAUSE if has_worked or not pause else min(2 * pause, _LONGEST_PAUSE)
+        log.error("the trainer ended with status %d; starting it again in %d s", status, pause)
+        await asyncio.sleep(pause)
 
 
 async def _stop(trainer: asyncio.subprocess.Process) -> None:

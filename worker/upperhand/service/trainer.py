@@ -1,61 +1,88 @@
-"""The trainer: an agent that fills the table, and a timer that trains from it."""
+"""The trainer: an agent that fills the table, and a scheduler that trains from it."""
 
 import asyncio
 import logging
+import math
 import shutil
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from upperhand import metrics
 from upperhand.config import Config
-from upperhand.models.registry import Shelf
+from upperhand.control.follower import ControlFollower
+from upperhand.control.seeding import seed_experiments
+from upperhand.models.registry import ModelRegistry
+from upperhand.runtime.clock import Clock
 from upperhand.runtime.errors import Unreachable, UpperhandError
 from upperhand.runtime.health import health
 from upperhand.runtime.tasks import run_together
 from upperhand.store.connection import Store
 from upperhand.streaming.app import WholeFetchApp
+from upperhand.streaming.broker_clock import BrokerClock
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.connection import FAILURES
-from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.table import CacheLost, Table, own_folder
 from upperhand.streaming.topics import add_partitions, ensure_topics
 from upperhand.trainer import gauges
 from upperhand.trainer.intake import Intake
-from upperhand.trainer.timer import Timer
+from upperhand.trainer.process import TrainingProcess
+from upperhand.trainer.scheduler import Scheduler, patiently
 from upperhand.web.server import serving
 
 log = logging.getLogger(__name__)
 
 
-async def serve(config: Config) -> None:
+async def serve(clients: KafkaClients, overwrite_settings: bool) -> None:
     """Until cancelled. Servers must answer at the start; later outages are waited out."""
-    gauges.start(config)
+    config = clients.config
     async with (
         serving(config.http, config.http.trainer_bind, metrics.TRAINER),
         Store(config) as store,
     ):
-        await ensure_topics(config)
-        log.info("keeping the log; HTTP on %s", config.http.trainer_bind)
-        lost_at = -60.0
-        while True:
-            with own_folder(config.data_dir / config.prefix) as folder:
-                try:
-                    await _run(config, store, folder)
-                except CacheLost as error:
-                    if (now := asyncio.get_running_loop().time()) < lost_at + 10:
-                        raise UpperhandError(f"data_dir: cannot use {folder}: {error}") from None
-                    log.warning("%s; restoring the table from Kafka", error)
-                    shutil.rmtree(folder / "table", ignore_errors=True)
-                    lost_at = now
-                except (Unreachable, *FAILURES) as error:
-                    # Faust gives up if Kafka goes away during the table's recovery.
-                    health.down("Kafka", str(error) or "no answer")
-                    await asyncio.sleep(1)
+        await clients.ensure_topics()
+        async with ControlFollower(clients) as follower, clients.clock() as clock:
+            await seed_experiments(
+                clients, follower, config.experiments, clock(), overwrite_settings
+            )
+            gauges.start(follower.state.experiments)
+            log.info("keeping the log; HTTP on %s", config.http.trainer_bind)
+            run_app = partial(_run_app, clients, follower, store, clock)
+            await run_together(follower.follow(), _keep_time(clock), _restarting(config, run_app))
 
 
-async def _run(config: Config, store: Store, folder: Path) -> None:
-    async with Publisher(config) as publisher, Reader(config) as reader:
-        intake = Intake(config, publisher, reader)
+async def _keep_time(clock: BrokerClock) -> None:
+    while True:
+        await patiently(clock.sync)
+        await asyncio.sleep(1)
+
+
+async def _restarting(config: Config, run_app: Callable[[Path], Awaitable[None]]) -> None:
+    lost_at = -math.inf
+    while True:
+        with own_folder(config.data_dir / config.prefix) as folder:
+            try:
+                await run_app(folder)
+            except CacheLost as error:
+                if (now := asyncio.get_running_loop().time()) < lost_at + 10:
+                    raise UpperhandError(f"data_dir: cannot use {folder}: {error}") from None
+                log.warning("%s; restoring the table from Kafka", error)
+                shutil.rmtree(folder / "table", ignore_errors=True)
+                lost_at = now
+            except (Unreachable, *FAILURES) as error:
+                # Faust gives up if Kafka goes away during the table's recovery.
+                health.down("Kafka", str(error) or "no answer")
+                await asyncio.sleep(1)
+
+
+async def _run_app(
+    clients: KafkaClients, follower: ControlFollower, store: Store, clock: Clock, folder: Path
+) -> None:
+    config = clients.config
+    async with clients.publisher() as publisher, clients.reader() as reader:
+        intake = Intake(config, publisher, reader, follower, clock)
         app = WholeFetchApp(
             config,
             "trainer",
@@ -67,10 +94,11 @@ async def _run(config: Config, store: Store, folder: Path) -> None:
             recovery_consistency_check=False,
         )
         intake.table = Table(app, config.topics.log, publisher, reader)
-        timer = Timer(config, intake, Shelf(config, store, reader))
+        registry = ModelRegistry(clients, follower, store, clock)
+        scheduler = Scheduler(clients, follower, registry, intake, TrainingProcess(), clock)
         watch = _watch_topics(config, reader, intake)
         try:
-            await run_together(app.run(), timer.run(), timer.follow(), watch)
+            await run_together(app.run(), scheduler.run(), scheduler.watch(), watch)
         finally:
             intake.table.close()
 

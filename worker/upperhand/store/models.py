@@ -9,25 +9,19 @@ from upperhand.store.connection import Store
 CHUNK_BYTES = 256 * 1024
 _STAGED_SECONDS = 3600
 
-# KEYS: the serving hash, the stamp. ARGV: blobs' key prefix, the stamp expected, the new stamp,
-# then an experiment and its "version:blob" for each that has a model.
+# KEYS: the serving hash, the stamp, each serving experiment's blob, and then the blobs to delete.
+# ARGV: the stamp expected, the new stamp, and then each experiment with its "version:blob".
 _SWITCH = """#!lua
-local function blob(value) return ARGV[1] .. string.match(value, ':(.*)') end
-if (redis.call('GET', KEYS[2]) or '') ~= ARGV[2] then return 0 end
-local wanted = {}
-for i = 5, #ARGV, 2 do
-  if redis.call('HEXISTS', blob(ARGV[i]), 'chunks') == 0 then return 0 end
-  wanted[blob(ARGV[i])] = true
-end
-for _, value in ipairs(redis.call('HVALS', KEYS[1])) do
-  if not wanted[blob(value)] then redis.call('UNLINK', blob(value)) end
-end
+local last_kept = 1 + #ARGV / 2
+if (redis.call('GET', KEYS[2]) or '') ~= ARGV[1] then return 0 end
+for i = 3, last_kept do if redis.call('HEXISTS', KEYS[i], 'chunks') == 0 then return 0 end end
 redis.call('DEL', KEYS[1])
-for i = 5, #ARGV, 2 do
-  redis.call('HSET', KEYS[1], ARGV[i - 1], ARGV[i])
-  redis.call('PERSIST', blob(ARGV[i]))
+for i = 3, last_kept do
+  redis.call('HSET', KEYS[1], ARGV[2 * i - 3], ARGV[2 * i - 2])
+  redis.call('PERSIST', KEYS[i])
 end
-redis.call('SET', KEYS[2], ARGV[3])
+for i = last_kept + 1, #KEYS do redis.call('UNLINK', KEYS[i]) end
+redis.call('SET', KEYS[2], ARGV[2])
 return 1
 """
 # KEYS: the blob. ARGV: a chunk's number, its bytes, the number of chunks, seconds to live.
@@ -48,12 +42,16 @@ return last + 1
 
 
 class Serving(NamedTuple):
+    """The model that serves an experiment."""
+
     version: int
     blob: str
     """Names the bytes, which change under one version when a user is erased."""
 
 
 class Models:
+    """Reads and replaces the serving models. Its methods raise the Redis client's errors."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._redis = store, store.redis
         self._serving, self._stamp = store.key("models:serving"), store.key("models:stamp")
@@ -97,8 +95,12 @@ class Models:
     ) -> bool:
         """Replaces all at once. False if another switch came first, or a blob is missing."""
         pairs = [part for name, s in serving.items() for part in (name, f"{s.version}:{s.blob}")]
-        arguments = [self._blobs, "" if expected is None else expected, stamp, *pairs]
-        return bool(await self._store.script(_SWITCH)([self._serving, self._stamp], arguments))
+        kept = [model.blob for model in serving.values()]
+        # If another switch changes what serves after this look, it also changes the stamp.
+        replaced = {model.blob for model in (await self.serving()).values()}.difference(kept)
+        keys = [self._serving, self._stamp, *(self._blobs + blob for blob in [*kept, *replaced])]
+        arguments = ["" if expected is None else expected, stamp, *pairs]
+        return bool(await self._store.script(_SWITCH)(keys, arguments))
 
     async def next_version(self, experiment: str, after: int) -> int:
         """A number that nobody else gets. `after` is Kafka's last, in case Redis has lost count."""

@@ -1,56 +1,52 @@
 """Sets the trainer's metrics from the stored history, so that they survive a restart."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import get_args
 
 from prometheus_client import Gauge
 
 from upperhand import metrics
-from upperhand.config import Config
-from upperhand.models.history import History, Result
+from upperhand.control.records import TrainingResult
+from upperhand.control.state import ControlState
 
 Series = tuple[Gauge, tuple[str, ...]]
 
 _shown: dict[Series, float] = {}
 
 
-def start(config: Config) -> None:
+def start(experiments: Iterable[str]) -> None:
     """Counters start at zero, or Prometheus would miss their first step."""
     for cause in ("deleted", "unusable"):
         metrics.UNLOGGED.labels(cause)
-    for name in config.experiments:
+    for name in experiments:
         metrics.LOGGED.labels(name)
-        for result in get_args(Result):
+        for result in get_args(TrainingResult):
             metrics.TRAININGS.labels(name, result)
 
 
-def count(name: str, result: Result) -> None:
+def count(name: str, result: TrainingResult) -> None:
     metrics.TRAININGS.labels(name, result).inc()
 
 
-def show(
-    config: Config,
-    owned: Collection[str],
-    histories: Mapping[str, History],
-    found_unchanged: Mapping[str, int],
-) -> None:
+def show(control: ControlState, owned: Collection[str], found_unchanged: Mapping[str, int]) -> None:
     """Series of experiments that went to another trainer are removed."""
+    start(name for name in owned if (metrics.RETRAIN_EVERY, (name,)) not in _shown)
     values: dict[Series, float | None] = {}
     for name in owned:
-        history = histories[name]
+        history = control.history(name)
         own: dict[Gauge, float | None] = {
-            metrics.RETRAIN_EVERY: config.experiments[name].retrain_every
+            metrics.RETRAIN_EVERY: control.experiments[name].retrain_every
         }
         if history.serving:
             own[metrics.MODEL_TIME] = history.versions[history.serving].time / 1000
         if run := history.run:
+            checked = max(run.last_success or 0, found_unchanged.get(name, 0))
             own |= {
                 metrics.TRAINING_SECONDS: run.seconds,
                 metrics.TRAINING_ROWS: run.findings.rows,
                 metrics.MODEL_SCORE: run.findings.score,
                 metrics.BASELINE_SCORE: run.findings.baseline_score,
-                metrics.LAST_TRAINING: max(run.sound or 0, found_unchanged.get(name, 0)) / 1000
-                or None,
+                metrics.LAST_TRAINING: checked / 1000 or None,
             }
             values |= {(metrics.LIFT, (name, b)): value for b, value in run.findings.lift.items()}
         values |= {(gauge, (name,)): value for gauge, value in own.items()}

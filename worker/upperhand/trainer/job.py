@@ -21,12 +21,12 @@ import pyarrow.compute as pc
 
 from upperhand import factorization
 from upperhand.config import Experiment
+from upperhand.control.records import Findings
 from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.report import LIFT_COLUMNS, lift_of
 from upperhand.factorization import Rows, Settings
-from upperhand.log.assembly import Assembly
+from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
-from upperhand.models.history import Findings
 from upperhand.runtime.errors import UpperhandError
 from upperhand.runtime.user_keys import NO_USER
 
@@ -36,9 +36,12 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Job(msgspec.Struct):
+    """All that a training run needs besides the segments."""
+
     settings: dict[str, Any]
-    """The experiment's."""
+    """The experiment's settings."""
     since: int
+    """Rows that entered the log before this time have expired."""
     erased: bytes
     periods: tuple[tuple[int, int], ...]
 
@@ -51,11 +54,11 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     columns |= set(LIFT_COLUMNS) if experiment.holdout else set()
     narrow = dict.fromkeys(columns & {"reward", "propensity"}, pa.float32())
     omissions = Omissions(np.frombuffer(job.erased, np.uint64), job.periods)
-    assembly = Assembly(sorted(columns), omissions, job.since, narrow)
+    builder = LogBuilder(sorted(columns), omissions, job.since, narrow)
     for value in segments:
-        assembly.add_segment(value)
+        builder.add_segment(value)
 
-    log = assembly.finish()
+    log = builder.finish()
     lift = _sampled_lift(log, experiment) if experiment.holdout and len(log) else None
     bounds = {"low": lift.low, "estimate": lift.difference, "high": lift.high} if lift else {}
     keys, batches = pc.unique(log["user_key"]), deque(log.to_batches())
@@ -94,9 +97,9 @@ def _sampled_lift(log: pa.Table, experiment: Experiment) -> Lift | None:
 def _rows(batches: deque[pa.RecordBatch], keys: pa.Array, settings: Settings) -> Rows:
     """Those with a user and a reward in range, in time order. Frees `batches` on the way."""
     most, names = sum(map(len, batches)), batches[0]["arm"].dictionary if batches else pa.array([])
-    kinds = {"user": "i4", "arm": "i4", "reward": "f4", "time": "i8", "chosen_elsewhere": "?"}
-    kinds |= {"propensity": "f4"} if settings.method == "ips" else {}
-    columns, count = {name: np.empty(most, kind) for name, kind in kinds.items()}, 0
+    dtypes = {"user": "i4", "arm": "i4", "reward": "f4", "time": "i8", "chosen_elsewhere": "?"}
+    dtypes |= {"propensity": "f4"} if settings.method == "ips" else {}
+    columns, count = {name: np.empty(most, dtype) for name, dtype in dtypes.items()}, 0
     low, high = np.float32(settings.low), np.float32(settings.high)
     while batches:
         log = pa.Table.from_batches([batches.popleft() for _ in range(min(len(batches), 256))])
@@ -132,7 +135,7 @@ def _frames(source: IO[bytes]) -> Iterator[bytes]:
     sys.exit()  # the parent is done with us, or gone
 
 
-def _step_back() -> None:
+def _lower_priority() -> None:
     """Yields the processor, goes first if memory runs out, and dies with its parent."""
     os.nice(10)  # not the very lowest, which a busy machine would starve
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -143,7 +146,7 @@ def _step_back() -> None:
 
 
 def main() -> None:
-    _step_back()
+    _lower_priority()
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that a stray print breaks no frame
     frames = _frames(sys.stdin.buffer)

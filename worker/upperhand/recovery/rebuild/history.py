@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from upperhand.config import Config
 from upperhand.inputs.checks import DECODING_ERRORS
-from upperhand.log.assembly import Assembly
+from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, fill
 from upperhand.log.schema import identities
@@ -24,6 +24,7 @@ from upperhand.selector.restoring import decode_selections
 from upperhand.store.catalog import register_arms
 from upperhand.store.mirror import Mirror
 from upperhand.store.records import ARMS, Tally
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Record
 
@@ -131,8 +132,10 @@ class History:
             self._database.from_arrow(pa.table(columns).filter(wanted)).insert_into("selections")
 
     async def read_log(self, before: Mapping[str, int], advance: Callable[[int], None]) -> None:
-        logs = {name: Assembly(_COLUMNS, self._omissions, expiry(self._config)) for name in before}
-        async for name in fill(self._config, logs):
+        logs = {
+            name: LogBuilder(_COLUMNS, self._omissions, expiry(self._config)) for name in before
+        }
+        async for name in fill(KafkaClients(self._config), logs):
             part = logs[name].finish()
             self._add(1, name, part, f"imported OR time < {before[name]}")
             advance(len(part))

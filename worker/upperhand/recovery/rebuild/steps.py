@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from upperhand.admin import models
 from upperhand.config import Config, Experiment
 from upperhand.control.topic import Control, read_control, write_control
-from upperhand.log.omissions import Omissions, exclude_period
+from upperhand.log.omissions import read_omissions
 from upperhand.recovery.rebuild.history import History
 from upperhand.recovery.rebuild.replay import Replay
 from upperhand.recovery.startup import apply_arm_changes, check_scales, register
@@ -23,6 +23,7 @@ from upperhand.store.imports import leave_mark
 from upperhand.store.lifecycle import Stage
 from upperhand.store.mirror import LedgerChanged, Mirror
 from upperhand.store.records import Tally
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.topics import ensure_topics
@@ -60,7 +61,7 @@ async def rebuild(
         if readmit:
             await write_control(config, {key: None for key in control if key[0] == "exclusion"})
         for start, end in exclude:
-            await exclude_period(config, start, end)
+            await write_control(config, {("exclusion", str(start), str(end)): {}})
         with store.reaching():
             ledger = await _set_aside(config, store, publisher)
             return await _fill(config, store, ledger, (reader, publisher), progress)
@@ -93,7 +94,8 @@ async def _fill(
         raise LedgerChanged
     await apply_arm_changes(mirror, control)
 
-    omissions, session = Omissions.of(control), Session(config, mirror, reader, _FOR_EVER)
+    omissions = await read_omissions(KafkaClients(config))
+    session = Session(config, mirror, reader, _FOR_EVER)
     with History.open(config, mirror, omissions) as history:
         replay = Replay(config, session, Checkpoint.of(control), omissions, history, kafka)
         whole = dict.fromkeys(retired, _FOR_EVER)
@@ -110,7 +112,7 @@ async def _fill(
         await writer.clear_delivered()
 
     progress("Restoring models")
-    serving = await models.restore(config)
+    serving = await models.restore(KafkaClients(config))
     if not await lifecycle.rename(store, ledger, Stage.IN_USE):
         raise LedgerChanged
     rosters = [live.roster for live in session.experiments.values()]

@@ -14,7 +14,7 @@ from upperhand.log.schema import SCHEMA
 from upperhand.runtime.user_keys import NO_USER
 
 
-class Assembly:
+class LogBuilder:
     """Gives each outcome once, without expired rows, excluded periods or erased users' identity.
 
     Rows that entered the log before `since` have expired. An erased user's rows stay, with no user.
@@ -52,10 +52,10 @@ class Assembly:
         if self._omissions.periods:
             wanted &= self._omissions.admits(table["time"].to_numpy())
         if self._erasing:
-            table = _anonymised(table, self._omissions.erased)
+            table = without_users(table, self._omissions.erased)
         table = table.select(self._kept)
-        for name, kind in self._types.items():
-            table = _with(table, name, table[name].cast(kind))
+        for name, narrow in self._types.items():
+            table = _with(table, name, table[name].cast(narrow))
         self._parts.append(table if wanted.all() else table.filter(wanted))
 
     def finish(self) -> pa.Table:
@@ -98,7 +98,10 @@ def _first_sightings(part: pa.Table, repeated: NDArray[np.uint64], seen: Any) ->
     return part.filter(wanted)
 
 
-def _anonymised(table: pa.Table, erased: NDArray[np.uint64]) -> pa.Table:
+def without_users(table: pa.Table, erased: NDArray[np.uint64]) -> pa.Table:
+    """The rows of these users lose their user. Returns `table` itself if it has no such row."""
+    if not len(erased):
+        return table
     keys = table["user_key"].to_numpy()
     rows, _ = _places(keys, erased)
     if not len(rows):

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 import msgspec
 
-from upperhand.models.history import Findings
+from upperhand.control.records import Findings
 from upperhand.trainer.job import LENGTH, Job
 
 LONGEST_RUN = 6 * 3600
 
 
-class Child:
-    """Started on first use and kept for the next job, since loading the compiler takes seconds."""
+class TrainingProcess:
+    """A child that starts on first use and stays for the next job, since starting takes seconds."""
 
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
