@@ -11,14 +11,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.scheduling import without_kafka
 from tests.support import Service
 from tests.support.rig import rigged
 from upperhand import local
 
 
 @pytest.fixture(scope="session")
-def kafka():
+def kafka(pytestconfig):
     """Has an `address`."""
+    assert not without_kafka(pytestconfig), "this test needs @pytest.mark.kafka"
     if address := os.environ.get("TEST_KAFKA"):
         yield SimpleNamespace(address=address)
     else:

@@ -3,9 +3,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from upperhand import local
 
 
+@pytest.mark.kafka
 def test_the_demo_learns_serves_a_model_and_leaves_nothing_behind(tmp_path):
     elsewhere = f"redis://{local.HOST}:{local.free_port()}"
     environment = os.environ | {"TMPDIR": str(tmp_path), "UPPERHAND_REDIS__URL": elsewhere}

@@ -77,7 +77,9 @@ def make(request, prefix):
     return make
 
 
-pytestmark = pytest.mark.parametrize("make", ["in_memory", "real"], indirect=True)
+pytestmark = pytest.mark.parametrize(
+    "make", ["in_memory", pytest.param("real", marks=pytest.mark.kafka)], indirect=True
+)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from typing import Self
 from upperhand.runtime.errors import UpperhandError
 
 HOST = "127.0.0.1"
+PORTS = range(22_000, 32_000)
 START_SECONDS = 180
 STOP_SECONDS = 60
 
@@ -26,7 +27,7 @@ _given_out: set[int] = set()
 def free_port() -> int:
     """Below the ports of outgoing connections, one of which could take a stopped server's."""
     while True:
-        port = random.SystemRandom().randrange(12_000, 32_000)
+        port = random.SystemRandom().choice(PORTS)
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind((HOST, port))
             if port not in _given_out:
