@@ -18,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Most tests of the service wait more than they compute, so they run on more workers than cores.
 WORKERS ?= 4
 
-.PHONY: help demo bench test quick check install generate faults memory
+.PHONY: help demo bench test quick check install generate faults memory lowest
 
 help:
 	@echo "make demo      watch the service learn, on local Kafka and Redis"
@@ -27,6 +27,7 @@ help:
 	@echo "make bench     time the service beside other stream workers (ARGS=--help)"
 	@echo "make faults    the long fault suite, which prints a table (about 15 minutes)"
 	@echo "make memory    show that memory levels off (about 6 minutes)"
+	@echo "make lowest    the tests, on the oldest dependencies that pyproject.toml allows"
 	@echo "make check     run ruff, mypy and import-linter"
 	@echo "make install   install everything into .venv"
 	@echo "make generate  rewrite the files that are generated from code"
@@ -48,6 +49,12 @@ faults: $(UV)
 
 memory: $(UV)
 	$(RUN) python -m tests.faults.memory $(ARGS)
+
+lowest: $(UV)
+	$(UV) venv --clear .tools/lowest
+	$(UV) pip install --python .tools/lowest --resolution lowest-direct -r pyproject.toml -e .
+	$(UV) pip install --python .tools/lowest --group dev
+	.tools/lowest/bin/python -m pytest -n $(WORKERS) $(ARGS)
 
 check: $(UV)
 	$(RUN) ruff check

@@ -12,7 +12,7 @@ from upperhand import config, messages
 from upperhand.runtime import limits
 
 ROOT = Path(__file__).parents[1]
-KINDS = ["Request", "Selection", "Impression", "Reward", "Outcome", "Rejected"]
+MESSAGES = ["Request", "Selection", "Impression", "Reward", "Outcome", "Rejected"]
 SECTIONS = {
     "top": config.Config,
     "experiments": config.Experiment,
@@ -37,8 +37,8 @@ def one_or_many(name):
     return {"oneOf": [one, {"type": "array", "items": one, "maxItems": limits.LIST_MESSAGES}]}
 
 
-def just(field, kind):
-    return {"type": "object", "properties": {field: {"type": kind}}, "required": [field]}
+def just(field, json_type):
+    return {"type": "object", "properties": {field: {"type": json_type}}, "required": [field]}
 
 
 def post(name, summary, takes, answers):
@@ -65,8 +65,8 @@ def post(name, summary, takes, answers):
 def get(name, summary, **answers):
     text = {"text/plain": {"schema": {"type": "string"}}}
     responses = {
-        {"good": "200", "bad": "503"}[kind]: {"description": description, "content": text}
-        for kind, description in answers.items()
+        {"good": "200", "bad": "503"}[verdict]: {"description": description, "content": text}
+        for verdict, description in answers.items()
     }
     return {"get": {"operationId": name, "summary": summary, "responses": responses}}
 
@@ -92,7 +92,7 @@ def openapi():
             "/readyz": get("readyz", "Readiness", good="Ready.", bad="What it waits for."),
         },
         "components": {
-            "schemas": components(KINDS[:4]),
+            "schemas": components(MESSAGES[:4]),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -117,7 +117,7 @@ def table_of(section: type[BaseModel]):
 
 def files():
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    documents = {f"{name.lower()}.json": dialect | components([name])[name] for name in KINDS}
+    documents = {f"{name.lower()}.json": dialect | components([name])[name] for name in MESSAGES}
     documents["openapi.json"] = openapi()
     texts = {
         ROOT / "schemas" / name: json.dumps(d, indent=2) + "\n" for name, d in documents.items()

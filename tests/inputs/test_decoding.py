@@ -12,7 +12,7 @@ from upperhand.inputs import decoding
 from upperhand.inputs.records import origin_of
 from upperhand.messages import Impression, Request, Reward
 from upperhand.runtime import limits
-from upperhand.runtime.tally import Tally
+from upperhand.runtime.throttle import Throttle
 from upperhand.streaming.runs import Partition, Run
 
 FRAME = b"\0\0\0\0\x7b"
@@ -219,7 +219,7 @@ def test_a_field_may_be_mapped_from_inside_the_user():
 def test_rejections_are_logged_in_one_line_with_the_commonest_cause_and_no_users_text(
     monkeypatch, caplog
 ):
-    monkeypatch.setattr(decoding, "_rejections", Tally(decoding._log_rejections))
+    monkeypatch.setattr(decoding, "_rejections", Throttle(decoding._log_rejections))
     inbox = decode("requests", b"x" * (limits.MESSAGE_BYTES + 1), *[{"private": 1}] * 51)
     inbox.count_rejections()
     inbox.count_rejections()

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import eventually
 from upperhand.runtime.health import STALLED_AFTER, Health
-from upperhand.runtime.tally import Tally
+from upperhand.runtime.throttle import Throttle
 
 
 class Clock:
@@ -80,15 +80,15 @@ async def test_a_blocked_event_loop_is_logged_while_it_is_blocked(clock, caplog)
     assert line.startswith("the event loop has made no progress") and "it is busy in" in line
 
 
-def test_a_tally_reports_at_once_and_then_once_for_each_period(monkeypatch):
+def test_a_throttle_reports_at_once_and_then_once_for_each_period(monkeypatch):
     timers, reports = [], []
     monkeypatch.setattr(threading.Timer, "start", lambda timer: timers.append(timer))
-    tally = Tally(reports.append)
+    throttle = Throttle(reports.append)
     for causes in "a", "ab", "", "b":
-        tally.add(causes)
+        throttle.add(causes)
     assert (reports, timers[0].interval) == ([{"a": 1}], 60)
     timers.pop().function()
     timers.pop().function()
     assert (reports[1:], timers) == ([{"a": 1, "b": 2}], [])
-    tally.add("c")
+    throttle.add("c")
     assert reports[2:] == [{"c": 1}]

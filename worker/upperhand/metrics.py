@@ -30,6 +30,8 @@ Sample = tuple[Shared, tuple[str, ...], float]
 
 
 class SharedCollector:
+    """Reports figures that all selectors share, as a function gives them at each scrape."""
+
     def __init__(self, samples: Callable[[], Iterable[Sample]]) -> None:
         self._samples = samples
 

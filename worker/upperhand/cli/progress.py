@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Step(Protocol):
+    """Begins a step of a command, with a bar if its `total` is known."""
+
     def __call__(self, name: str, total: int | None = None, /) -> Callable[[int], None]:
         """Takes the last step's place, and returns what advances it."""
 

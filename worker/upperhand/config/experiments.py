@@ -11,6 +11,8 @@ from upperhand.runtime import limits
 
 
 class Arm(Section):
+    """An entry of `arms`: a name, or a table with more."""
+
     name: Name
     unit_reward: float = Field(1.0, gt=0, le=limits.REWARD)
 
@@ -21,6 +23,8 @@ class Arm(Section):
 
 
 class Experiment(Section):
+    """An `[experiments.NAME]` section."""
+
     model_config = ConfigDict(validate_default=True)
 
     arms: Annotated[list[Arm], Field(min_length=1, max_length=limits.ARMS_IN_EXPERIMENT)] | None = (
@@ -95,6 +99,8 @@ class Experiment(Section):
 
 
 class Input(Section):
+    """An `[[inputs]]` entry: how to read one type of message from an existing topic."""
+
     kind: Literal["request", "impression", "reward"] = Field(description="What the messages are.")
     topic: TopicName = Field(description="An existing topic.")
     experiment: Name | None = Field(None, description="The experiment of every message.")

@@ -22,6 +22,8 @@ _TLS_OPTIONS = (
 
 
 class Kafka(Section):
+    """The `[kafka]` section."""
+
     brokers: HostPorts = Field(["127.0.0.1:9092"], min_length=1, description="Bootstrap servers.")
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
         "PLAINTEXT", description="As in other Kafka clients."
@@ -59,6 +61,8 @@ class Kafka(Section):
 
 
 class Redis(Section):
+    """The `[redis]` section."""
+
     url: SecretStr = Field(
         SecretStr("redis://127.0.0.1:6379/0"), description="`rediss://` turns on TLS."
     )
@@ -101,6 +105,8 @@ class Redis(Section):
 
 
 class Http(Section):
+    """The `[http]` section."""
+
     bind: HostPort = Field("127.0.0.1:6066", description="The selector's address.")
     trainer_bind: HostPort = Field("127.0.0.1:6067", description="The trainer's address.")
     token: SecretStr | None = Field(
@@ -114,6 +120,8 @@ class Http(Section):
 
 
 class Log(Section):
+    """The `[log]` section, on what the process prints."""
+
     level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="The least severe level to print."
     )

@@ -34,6 +34,8 @@ class Topics(NamedTuple):
 
 
 class Config(BaseSettings):
+    """All settings. Variables override secret files, which override the TOML file."""
+
     model_config = SettingsConfigDict(
         extra="forbid",
         frozen=True,

@@ -1,4 +1,4 @@
-"""The kinds of value that settings have."""
+"""The types of value that settings have."""
 
 import re
 from typing import Annotated, NamedTuple
@@ -25,6 +25,8 @@ def format_duration(seconds: float) -> str:
 
 
 class Address(NamedTuple):
+    """A parsed `HOST:PORT`."""
+
     host: str
     port: int
 
@@ -61,6 +63,8 @@ FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+){0,15}$")]
 
 
 class Section(BaseModel):
+    """A table of the file. It refuses unknown keys, and its errors never quote a value."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

@@ -26,12 +26,16 @@ def experiments() -> dict[str, object]:
 
 @dataclass(frozen=True)
 class Viewing:
+    """One film that a regular was shown, and whether they clicked."""
+
     favourite: str
     shown: str
     clicked: bool
 
 
 class Visitors:
+    """Makes the requests, and answers each selection as a visitor would."""
+
     def __init__(self, generator: random.Random) -> None:
         self._random = generator
         self._regulars = list(REGULARS)

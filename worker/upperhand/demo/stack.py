@@ -15,6 +15,8 @@ from upperhand.demo.site import experiments
 
 
 class Service(local.Server):
+    """`upperhand run` as a local server, with the demo's experiments."""
+
     name = "Upperhand"
     ready_line = "selecting for"
 
@@ -39,6 +41,8 @@ class Service(local.Server):
 
 @dataclass(frozen=True)
 class Stack:
+    """What the demo uses of its running servers."""
+
     service: Service
     prometheus: local.Prometheus
     config: Config

@@ -17,6 +17,8 @@ _MOST_WAITING = 500
 
 
 class Traffic:
+    """Carries the visitors' messages to and from Kafka."""
+
     def __init__(
         self, config: Config, visitors: Visitors, publisher: Publisher, reader: Reader
     ) -> None:

@@ -15,6 +15,8 @@ _TITLES = {"ucb": "ucb", "even": "even split"}
 
 @dataclass(frozen=True)
 class Frame:
+    """The figures of one moment."""
+
     status: dict[str, Any]
     """Each experiment, as `upperhand status --json` has it."""
     visitors: Visitors

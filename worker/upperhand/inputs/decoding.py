@@ -22,7 +22,7 @@ from upperhand.inputs.records import envelope_bytes, unpack
 from upperhand.inputs.values import M, MessageReader
 from upperhand.messages import Impression, Message, Rejected, Request, Reward
 from upperhand.runtime import limits
-from upperhand.runtime.tally import Tally
+from upperhand.runtime.throttle import Throttle
 from upperhand.streaming.runs import Partition, Record, Run
 
 _value, _key, _headers = attrgetter("value"), attrgetter("key"), attrgetter("headers")
@@ -39,7 +39,7 @@ def _log_rejections(causes: Counter[str]) -> None:
     log.warning(line, causes.total(), cause, count)
 
 
-_rejections = Tally(_log_rejections)
+_rejections = Throttle(_log_rejections)
 
 
 @dataclass(slots=True)

@@ -2,6 +2,8 @@
 
 
 class UpperhandError(Exception):
+    """A failure whose message says all that the user needs."""
+
     exit_status = 1
 
 

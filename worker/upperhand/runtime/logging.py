@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from upperhand.runtime.errors import Unreachable
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
+    """Formats a record as its time, level, role and message."""
+
     def __init__(self, role: str, as_json: bool) -> None:
         super().__init__()
         self._role, self._as_json = role, as_json
@@ -24,7 +26,7 @@ class _Lines(logging.Formatter):
 
 def start_logging(role: str, level: str, as_json: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Lines(role, as_json))
+    handler.setFormatter(_LineFormatter(role, as_json))
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.captureWarnings(True)
     logging.getLogger("upperhand").setLevel(level.upper())

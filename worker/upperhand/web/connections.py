@@ -16,7 +16,7 @@ import msgspec
 from aiohttp import web
 
 from upperhand.runtime import limits
-from upperhand.runtime.tally import Tally
+from upperhand.runtime.throttle import Throttle
 
 # A call this small is never dropped for its bytes. The cap on connections bounds their sum.
 _SMALL_CALL = 16 * 1024
@@ -36,7 +36,7 @@ class Connections:
         self._arriving: dict[Connection, float] = {}
         self._held: dict[Connection, int] = {}
         self._all_held = 0
-        self._dropped = Tally(_log_dropped)
+        self._dropped = Throttle(_log_dropped)
 
     def __call__(self) -> "Connection":
         return Connection(self, self._server)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 
-class Tally:
+class Throttle:
     """Counts causes, and passes the counts to `report`: at once, and then at most once a period."""
 
     def __init__(self, report: Callable[[Counter[str]], None], period: float = 60.0) -> None:
