@@ -7,6 +7,7 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
+from tests.managed.operator import Operator
 from tests.managed.redis_deployments import DEPLOYMENTS, PASSWORD
 from upperhand import local
 
@@ -43,7 +44,10 @@ def pki(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def broker(pki):
-    """Any account may do anything, but `limited`, which may do what its ACLs say."""
+    """Any account may do anything, but `limited`, which may do what its ACLs say.
+
+    As Kafka does by default, it creates any topic that a client asks for.
+    """
     jaas = "org.apache.kafka.common.security.{}LoginModule required {};".format
     settings = {
         "ssl.keystore.type": "PEM",
@@ -55,6 +59,8 @@ def broker(pki):
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:app",
+        "auto.create.topics.enable": "true",
+        "log.cleaner.backoff.ms": 200,
     }
     for listener in "sasl", "sasltls":
         accounts = f'user_app="{PASSWORD}" user_limited="{PASSWORD}"'
@@ -65,6 +71,11 @@ def broker(pki):
     scram = [f"--add-scram=SCRAM-SHA-{n}=[name=app,password={PASSWORD}]" for n in (256, 512)]
     with local.Kafka(settings, listeners=listeners, format_options=scram) as server:
         yield server
+
+
+@pytest.fixture
+def operator(broker):
+    return Operator(broker.address)
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ from tests.support import eventually
 
 
 class Operator:
+    """Each change returns once the broker has taken it up, but for one of rights."""
+
     def __init__(self, address):
         self._client = kafka.AdminClient({"bootstrap.servers": address, "log_level": 0})
 
@@ -20,10 +22,28 @@ class Operator:
     def topics(self):
         return self._client.list_topics(timeout=30).topics
 
-    def allow(self, kind, name, operations, pattern="prefixed"):
+    def delete(self, topic):
+        self._client.delete_topics([topic])[topic].result()
+        eventually(lambda: topic not in self.topics())
+
+    def settings(self, topic):
+        resource = kafka.ConfigResource("topic", topic)
+        found = self._client.describe_configs([resource])[resource].result()
+        return {key: entry.value for key, entry in found.items()}
+
+    def set(self, topic, settings):
+        entries = [
+            kafka.ConfigEntry(key, value, incremental_operation=kafka.AlterConfigOpType.SET)
+            for key, value in settings.items()
+        ]
+        resource = kafka.ConfigResource("topic", topic, incremental_configs=entries)
+        self._client.incremental_alter_configs([resource])[resource].result()
+        eventually(lambda: settings.items() <= self.settings(topic).items())
+
+    def allow(self, resource, name, operations, pattern="prefixed"):
         """For the account `limited`."""
         bindings = [
-            kafka.AclBinding(kind, name, pattern, "User:limited", "*", operation, "allow")
+            kafka.AclBinding(resource, name, pattern, "User:limited", "*", operation, "allow")
             for operation in operations
         ]
         for done in self._client.create_acls(bindings).values():
@@ -39,13 +59,10 @@ class Operator:
         [topic] = after("--topic") or [None]
         if tool == "kafka-acls.sh":
             operations = [name.replace("Configs", "_configs") for name in after("--operation")]
-            kind = "topic" if topic else "group"
-            self.allow(kind, topic or after("--group")[0], operations, "literal")
+            resource = "topic" if topic else "group"
+            self.allow(resource, topic or after("--group")[0], operations, "literal")
         elif tool == "kafka-configs.sh":
-            key, value = after("--add-config")[0].split("=")
-            entry = kafka.ConfigEntry(key, value, incremental_operation=kafka.AlterConfigOpType.SET)
-            resource = kafka.ConfigResource("topic", topic, incremental_configs=[entry])
-            self._client.incremental_alter_configs([resource])[resource].result()
+            self.set(topic, dict([after("--add-config")[0].split("=")]))
         elif "--create" in words:
             settings = dict(setting.split("=") for setting in after("--config"))
             self.create(topic, int(after("--partitions")[0]), **settings)

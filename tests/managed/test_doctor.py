@@ -4,7 +4,6 @@ import json
 import pytest
 import redis
 
-from tests.managed.operator import Operator
 from tests.managed.redis_deployments import DEPLOYMENTS
 from tests.support import Service, eventually
 from upperhand import local
@@ -28,11 +27,6 @@ def sound_redis():
 @pytest.fixture
 def make(broker, sound_redis, tmp_path):
     return lambda **settings: Service(tmp_path, broker.address, sound_redis.url, BANNER, **settings)
-
-
-@pytest.fixture
-def operator(broker):
-    return Operator(broker.address)
 
 
 def findings(service):
@@ -80,9 +74,11 @@ def test_one_run_names_each_absent_server_and_the_missing_token(tmp_path):
 @pytest.mark.parametrize(
     ("topic", "settings", "level", "words"),
     [
-        ("requests", {"message.timestamp.type": "CreateTime"}, "warning", "their clocks"),
-        ("rewards", {"retention.ms": "60000"}, "problem", "less than a window of 10m"),
-        ("outcomes", {"retention.ms": "3600000"}, "warning", "an outage of a day"),
+        ("requests", {"message.timestamp.type": "CreateTime"}, "warning", "the broker's time"),
+        ("rewards", {"retention.ms": "60000"}, "problem", "for 1m, but needs 1.02d"),
+        ("outcomes", {"retention.ms": "3600000"}, "problem", "for 1h, but needs 1.02d"),
+        ("selections", {"retention.ms": "864000000"}, "problem", "for 10d, but needs 90d"),
+        ("rewards", {"retention.bytes": "1000000"}, "warning", "past 1000000 bytes"),
         ("selections", {"retention.ms": "-1"}, "warning", "for ever"),
         ("outcomes", {"cleanup.policy": "compact"}, "problem", "compacted"),
         ("log", {"cleanup.policy": "delete"}, "problem", "expire"),
@@ -105,6 +101,27 @@ def test_a_topics_fault_is_found_and_its_remedy_mends_it(
     assert finding.level == level and words in finding.text
     operator.carry_out(finding.remedy)
     eventually(lambda: not troubles(service))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"cleanup.policy": "compact"},
+        {"cleanup.policy": "compact", "retention.ms": "1000"},
+        {"retention.ms": "3600000"},
+    ],
+)
+def test_its_advice_for_a_mapped_topic_only_ever_keeps_more(settings, make, operator, prefix):
+    operator.create(topic := f"{prefix}.orders", **settings)
+    service = make(inputs=[{"kind": "reward", "topic": topic, "experiment": "banner"}])
+    before = operator.settings(topic)
+
+    [finding] = [finding for finding in troubles(service) if finding.subject == topic]
+    operator.carry_out(finding.remedy)
+
+    [(key, value)] = operator.settings(topic).items() - before.items()
+    assert key in ("retention.ms", "min.compaction.lag.ms") and int(value) > int(before[key])
+    assert not [finding for finding in troubles(service) if finding.subject == topic]
 
 
 def test_its_remedies_take_an_account_from_no_rights_to_a_clean_report(make, ways, operator):

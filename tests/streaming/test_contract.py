@@ -12,10 +12,11 @@ from upperhand.config import make_config
 from upperhand.local.server import HOST, free_port
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import BadInput, Unreachable
+from upperhand.streaming.admin import admin_client
 from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Parcel
 from upperhand.streaming.runs import CREATE_TIME, LOG_APPEND_TIME, Partition
-from upperhand.streaming.topics import add_partitions, admin_client
+from upperhand.streaming.topics import add_partitions
 
 
 class Real:

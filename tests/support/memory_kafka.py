@@ -12,7 +12,7 @@ from upperhand.streaming.broker_clock import BrokerClock
 from upperhand.streaming.publisher import Publisher, Receipt
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import CREATE_TIME, LOG_APPEND_TIME, Partition, Run
-from upperhand.streaming.topics import partition_counts, topic_settings
+from upperhand.streaming.topic_settings import partition_counts, topic_settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,22 +63,22 @@ class MemoryKafka:
     def reader(self, *, committed_only=True):
         return MemoryReader(self)
 
-    def publisher(self, compression=None):
+    def publisher(self, compression="gzip"):
         return MemoryPublisher(self)
 
     def clock(self):
         return BrokerClock(self, monotonic=self.now, wall=self.now)
 
-    async def ensure_topics(self):
+    async def ensure_topics(self, window=None):
         await self.answer()
         for index, source in enumerate(self.config.inputs):
             if source.topic not in self.topics:
                 raise BadInput(f"inputs.{index}.topic: Kafka has no topic {source.topic}")
-        counts = partition_counts(self.config)
-        for name, settings in topic_settings(self.config).items():
+        for name, count in partition_counts(self.config).items():
             if name not in self.topics:
+                settings = topic_settings(self.config, name)
                 stamped = settings.get("message.timestamp.type") == "LogAppendTime"
-                self.create(name, counts[name], LOG_APPEND_TIME if stamped else CREATE_TIME)
+                self.create(name, count, LOG_APPEND_TIME if stamped else CREATE_TIME)
 
     # What a test can do to it.
 

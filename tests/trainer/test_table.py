@@ -12,8 +12,9 @@ from upperhand.admin.models import retrain
 from upperhand.log import read_log
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
+from upperhand.streaming.admin import admin_client
 from upperhand.streaming.publisher import spread_of
-from upperhand.streaming.topics import add_partitions, admin_client, ensure_topics
+from upperhand.streaming.topics import add_partitions, ensure_topics
 
 # They fall in different partitions, and both move when two partitions become five.
 TWO = {"films": RATINGS, "songs": RATINGS}

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from upperhand.config import Config
 from upperhand.control.follower import read_control
+from upperhand.doctor.clock import check_clock
 from upperhand.doctor.finding import Finding
 from upperhand.doctor.inputs import check_inputs
 from upperhand.doctor.kafka import check_kafka
@@ -34,6 +35,8 @@ async def examine(config: Config) -> AsyncIterator[Finding]:
             had_ledger = (await read_control(KafkaClients(config))).has_ledger
         for finding in await check_inputs(config, readable):
             yield finding
+        if readable >= {config.topics.models, config.topics.selections}:
+            yield await check_clock(KafkaClients(config), facts.selector_runs)
     except (Unreachable, BadInput) as error:
         yield Finding("problem", "Kafka", str(error), "Start Kafka, or mend the [kafka] section.")
 

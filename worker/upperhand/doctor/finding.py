@@ -1,5 +1,9 @@
+"""What `doctor` reports."""
+
 from dataclasses import dataclass
 from typing import Literal
+
+from upperhand.config import Config
 
 
 @dataclass(frozen=True)
@@ -10,3 +14,8 @@ class Finding:
     subject: str
     text: str
     remedy: str | None = None
+
+
+def kafka_command(config: Config, script: str, options: str) -> str:
+    """A call of one of Kafka's own scripts, ready to paste."""
+    return f"kafka-{script}.sh --bootstrap-server {config.kafka.brokers[0]} {options}"

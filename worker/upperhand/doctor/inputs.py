@@ -13,12 +13,10 @@ from upperhand.inputs.decoding import Decoder, Inbox
 from upperhand.inputs.paths import dig
 from upperhand.inputs.records import unpack
 from upperhand.messages import Message, Reward
-from upperhand.runtime.clock import milliseconds
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Record, Run
 
 _SAMPLE = 2000
-_CLOCK_TOLERANCE = 5000
 _DOCUMENT = msgspec.json.Decoder(dict[str, object])
 
 Sample = dict[Partition, Run]
@@ -32,7 +30,6 @@ async def check_inputs(config: Config, readable: Container[str]) -> list[Finding
     for topic, sample in samples.items():
         if sample and topic in config.topics:
             findings.append(_outcome(topic, _read(config, sample), "Mend the producer."))
-        findings += _check_clock(topic, sample)
     for index, source in enumerate(config.inputs):
         if source.topic in samples:
             alone = config.model_copy(update={"inputs": [source]})
@@ -115,10 +112,3 @@ def _values_at(path: str, records: list[Record]) -> str:
                 shown = "absent" if value is None else msgspec.json.encode(value).decode()[:40]
                 counts[shown] += 1
     return " or ".join(value for value, _ in counts.most_common(5))
-
-
-def _check_clock(topic: str, sample: Sample) -> Iterator[Finding]:
-    ahead = max((record.timestamp for record in _records(sample)), default=0) - milliseconds()
-    if ahead > _CLOCK_TOLERANCE:
-        text = f"it has timestamps {ahead / 1000:,.0f} s ahead of this machine's clock"
-        yield Finding("warning", topic, text, "Run NTP on the brokers, the producers and here.")

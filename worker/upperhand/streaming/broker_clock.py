@@ -12,7 +12,7 @@ from upperhand.streaming.publisher import Parcel, Publisher
 PROBE_KEY = b"clock"
 LARGE_ERROR = 1000
 """In milliseconds. A smaller difference between two clocks is not worth a step or a warning."""
-_PROBE_EVERY = 10_000
+PROBE_EVERY = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class BrokerClock:
         now = self._monotonic()
         # The monotonic clock stands still while a machine is suspended; the wall clock does not.
         has_jumped = abs(self._wall() - now - self._wall_offset) > LARGE_ERROR
-        return has_jumped or not (self._is_set and 0 <= now - self._probed_at <= _PROBE_EVERY)
+        return has_jumped or not (self._is_set and 0 <= now - self._probed_at <= PROBE_EVERY)
 
     def _correct(self, stamp: int, sent: int) -> None:
         # The broker stamped the probe at some moment between our sending it and its answer.

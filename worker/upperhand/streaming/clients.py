@@ -18,12 +18,13 @@ class KafkaClients:
     def reader(self, *, committed_only: bool = True) -> Reader:
         return Reader(self.config, committed_only=committed_only)
 
-    def publisher(self, compression: Literal["lz4", "zstd"] | None = None) -> Publisher:
+    def publisher(self, compression: Literal["gzip", "zstd"] = "gzip") -> Publisher:
         return Publisher(self.config, compression)
 
     def clock(self) -> BrokerClock:
         """Enter it only once the topics exist."""
         return BrokerClock(self)
 
-    async def ensure_topics(self) -> None:
-        await ensure_topics(self.config)
+    async def ensure_topics(self, window: float | None = None) -> None:
+        """`window` is the longest window in seconds, if that may not be the file's."""
+        await ensure_topics(self.config, window)

@@ -19,14 +19,18 @@ from aiokafka.protocol.metadata import MetadataRequest
 from upperhand.config import Kafka, parse_address
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.streaming.aiokafka_patches import mend_writes
+from upperhand.streaming.failover import FAILURES as FAILURES
+from upperhand.streaming.failover import install_failover
 
 REQUEST_TIMEOUT = 15.0
+FAILOVER_TIMEOUT = 30.0
+"""How long a call goes on trying. A cluster takes up to half of it to drop a frozen broker."""
 PROBE_TIMEOUT = 5.0
-FAILURES = (KafkaError, OSError, asyncio.TimeoutError)
 
 # In a command that sets up no logging, Python would print each failed attempt beside our one line.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 mend_writes()
+install_failover()
 
 
 def client_settings(kafka: Kafka) -> dict[str, Any]:

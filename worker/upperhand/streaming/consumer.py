@@ -20,6 +20,9 @@ from upperhand.streaming.connection import FAILURES, describe
 from upperhand.streaming.driver import PATIENCE, GroupConsumer
 from upperhand.streaming.fetch import Fetch, Pace, TimeOrder
 from upperhand.streaming.runs import Partition, Record, Run, take_runs
+from upperhand.streaming.stalls import FetchState, StallWatch
+
+_CHECK_EVERY = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,8 @@ class WholeFetchConsumer(GroupConsumer):
         self._uncommitted: dict[Partition, int] = {}
         self._delivery: Delivery | None = None
         self._next_tick = 0.0
+        self._next_check = 0.0
+        self._stalls = StallWatch()
         self._pace = Pace(self.options.pace)
         self._order = TimeOrder(self.options.leading)
 
@@ -73,13 +78,16 @@ class WholeFetchConsumer(GroupConsumer):
         wanted = active.difference(self._held) if self._held else active
         try:
             wait = 0.1 if self._held else 0.25
-            self._held.update(await take_runs(self.kafka, wanted, wait, self._pace.after))
+            fetched, errors = await take_runs(self.kafka, wanted, wait, self._pace.after)
         except FAILURES as error:
             health.down("Kafka", describe(self.options.kafka, error), seen_by="fetch")
             await asyncio.sleep(0.5)
         else:
             health.up("Kafka", seen_by="fetch")
-        if self._held or self._fetches_are_answered():
+            self._held |= fetched
+            self._rest(errors)
+        self._check_stalls()
+        if self._held or self._has_fetched():
             health.beat("consume")
         unread = (
             Partition(*partition)
@@ -94,6 +102,26 @@ class WholeFetchConsumer(GroupConsumer):
                 if partition.topic not in changelogs:
                     runs.setdefault(partition, Run(at, at, []))
         return runs
+
+    def _rest(self, errors: Mapping[Partition, Exception]) -> None:
+        """Fetches these partitions again only after a while, so that the others keep their pace."""
+        for partition, error in errors.items():
+            self._stalls.note_error(partition, error)
+            if state := self._states().get(partition):
+                state.pause()
+                self.loop.call_later(_CHECK_EVERY, state.resume)
+
+    def _check_stalls(self) -> None:
+        if time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + _CHECK_EVERY
+        states = {
+            Partition(*partition): FetchState(s._position, s.lso, s.highwater, s.timestamp)
+            for partition, s in self._states().items()
+            if TP(*partition) in self._active_partitions and partition not in self._held
+        }
+        missing = [name for name in self.kafka.subscription() if not self.topic_partitions(name)]
+        self._stalls.check(states, missing)
 
     async def _deliver(self, runs: dict[Partition, Run]) -> None:
         generation = self.app.consumer_generation_id
@@ -126,6 +154,10 @@ class WholeFetchConsumer(GroupConsumer):
             self._uncommitted.pop(partition, None)
             with contextlib.suppress(IllegalStateError):  # no longer ours
                 self.kafka.seek(TopicPartition(*partition), run.start)
+
+    async def on_stop(self) -> None:
+        await super().on_stop()
+        self._stalls.check({})  # The trainer may start another app in this process.
 
     def forget_positions(self) -> None:
         self._held.clear()

@@ -5,6 +5,7 @@ Faust's own driver runs aiokafka in a second thread, and stops the app when a co
 
 import asyncio
 import logging
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -17,11 +18,10 @@ from faust.types import TP
 from mode import Service
 
 from upperhand.config import Kafka
-from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
 from upperhand.streaming.aiokafka_patches import close_consumer, has_died
-from upperhand.streaming.connection import FAILURES, client_settings, describe
+from upperhand.streaming.connection import FAILOVER_TIMEOUT, FAILURES, client_settings, describe
 from upperhand.streaming.runs import Partition
 
 SESSION_TIMEOUT = 8.0
@@ -65,6 +65,7 @@ class GroupConsumer(Consumer):
 
     def __init__(self, *args: Any, options: ConsumerOptions, **kwargs: Any) -> None:
         self.options = options
+        self._coordinated_at = time.monotonic()
         super().__init__(*args, **kwargs)
 
     async def on_start(self) -> None:
@@ -88,6 +89,7 @@ class GroupConsumer(Consumer):
     async def on_stop(self) -> None:
         await self.commit()
         await close_consumer(self.kafka, PATIENCE / 2)
+        health.up(f"the group {self.app.conf.id}")
 
     async def subscribe(self, topics: Iterable[str]) -> None:
         self.kafka.subscribe(list(topics), listener=_Listener(self))
@@ -98,7 +100,7 @@ class GroupConsumer(Consumer):
 
     @Service.task
     async def _watch_brokers(self) -> None:
-        """Finds new partitions, and notices an outage while there is nothing to send."""
+        """Notices an outage while there is nothing to send."""
         while not self.should_stop:
             await self.sleep(2)
             if not self.should_stop:
@@ -116,6 +118,13 @@ class GroupConsumer(Consumer):
             cause = describe(settings, RuntimeError("the client has stopped working"))
             self.options.fail(Unreachable(f"cannot use {cause}"))
             return
+        if coordinator.coordinator_id is not None or not health.is_up("Kafka"):
+            self._coordinated_at = time.monotonic()
+        if time.monotonic() - self._coordinated_at > FAILOVER_TIMEOUT:
+            cause = "it has no coordinator; check the brokers' __consumer_offsets topic"
+            health.down(f"the group {self.app.conf.id}", cause)
+        else:
+            health.up(f"the group {self.app.conf.id}")
         try:
             coordinator.check_errors()
         except FAILURES as error:
@@ -128,10 +137,10 @@ class GroupConsumer(Consumer):
         assignment = subscription and subscription.assignment
         return assignment._tp_state if assignment else {}
 
-    def _fetches_are_answered(self) -> bool:
-        recently = milliseconds() - 10_000
+    def _has_fetched(self) -> bool:
+        """Whether a broker has answered since the partitions were assigned, if any were."""
         states = self._states().values()
-        return not states or any((state.timestamp or 0) > recently for state in states)
+        return not states or any(state.timestamp for state in states)
 
     def end_offset(self, partition: Partition) -> int:
         state = self._states().get(partition)

@@ -1,93 +1,59 @@
 """What the brokers say of themselves, of the topics, and of this account. It changes nothing."""
 
 import asyncio
-from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
 
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import (
-    GroupAuthorizationFailedError,
-    GroupCoordinatorNotAvailableError,
-)
+from aiokafka.errors import GroupAuthorizationFailedError, GroupCoordinatorNotAvailableError
 
 from upperhand.config import Config
+from upperhand.streaming.admin import admin_client
 from upperhand.streaming.connection import refusal
-from upperhand.streaming.metadata import describe_topics
-from upperhand.streaming.topics import admin_client, create_topics, plan_topics
-
-
-@dataclass(frozen=True)
-class TopicFacts:
-    partitions: int
-    replicas: int
-    denied: set[str]
-    settings: dict[str, str] | None
-    """None if the account may not see them."""
+from upperhand.streaming.metadata import TopicMetadata
+from upperhand.streaming.topics import Plan, create_topics, plan_topics
 
 
 @dataclass
 class KafkaFacts:
+    """What `doctor` judges the cluster by."""
+
     brokers: dict[str, str | None]
     """Each address that the cluster advertises, and why it refuses us, if it does."""
-    topics: dict[str, TopicFacts] = field(default_factory=dict)
+    topics: dict[str, TopicMetadata] = field(default_factory=dict)
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Of the topics whose settings the account may see."""
     hidden_topics: list[str] = field(default_factory=list)
     """The account may not even learn whether these exist."""
-    to_create: dict[str, int] = field(default_factory=dict)
-    """Upperhand's own topics that are missing, and their partitions."""
+    to_create: Plan = field(default_factory=lambda: Plan({}))
     not_creatable: dict[str, str] = field(default_factory=dict)
     denied_groups: list[str] = field(default_factory=list)
+    selector_runs: bool = False
 
 
 async def inspect_kafka(config: Config) -> KafkaFacts:
     """Of a cluster with a broker that refuses us, only `brokers` is filled in."""
     async with admin_client(config) as admin:
-        advertised = {
-            f"{b.host}:{b.port}": (b.host, b.port) for b in admin._client.cluster.brokers()
-        }
+        advertised = {f"{host}:{port}": (host, port) for host, port in admin.brokers().values()}
         causes = await asyncio.gather(*(refusal(config.kafka, *at) for at in advertised.values()))
         facts = KafkaFacts(dict(zip(advertised, causes, strict=True)))
         if any(causes):
             return facts
 
         names = list(dict.fromkeys([*config.topics, *config.input_topics]))
-        found = await describe_topics(admin._client, names)
-        existing = [name for name in names if found[name].partitions]
-        settings = await _settings(admin, existing)
-        for name in existing:
-            topic = found[name]
-            facts.topics[name] = TopicFacts(
-                topic.partitions, topic.replicas, set(topic.denied), settings.get(name)
-            )
+        found = await admin.metadata(names)
+        facts.topics = {name: found[name] for name in names if found[name].partitions}
+        facts.settings = await admin.settings(facts.topics)
         facts.hidden_topics = [name for name in names if found[name].hidden]
-        if missing := [
-            name for name in config.topics if name not in existing + facts.hidden_topics
-        ]:
-            facts.to_create = await plan_topics(admin, config, missing, existing)
-            facts.not_creatable = await create_topics(
-                admin, config, facts.to_create, validate_only=True
-            )
-        groups = (f"{config.prefix}.{role}" for role in ("selector", "trainer"))
-        facts.denied_groups = [group for group in groups if await _is_denied(admin, group)]
+        plan = await plan_topics(admin, config, found)
+        visible = {name: topic for name, topic in plan.topics.items() if not found[name].hidden}
+        facts.to_create = Plan(visible, plan.replicas)
+        facts.not_creatable = await create_topics(admin, facts.to_create, validate_only=True)
+        for role in "selector", "trainer":
+            try:
+                [answer] = await admin.describe_consumer_groups([f"{config.prefix}.{role}"])
+                [group] = answer.to_object()["groups"]
+                facts.selector_runs |= role == "selector" and bool(group["members"])
+            except GroupAuthorizationFailedError:
+                facts.denied_groups.append(f"{config.prefix}.{role}")
+            except GroupCoordinatorNotAvailableError:
+                pass  # A new cluster has no coordinator until it is first asked for one.
         return facts
-
-
-async def _settings(admin: AIOKafkaAdminClient, topics: Collection[str]) -> dict[str, Any]:
-    wanted = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in topics]
-    return {
-        topic: {key: value for key, value, *_ in entries}
-        for response in await admin.describe_configs(wanted)
-        for code, _, _, topic, entries in response.resources
-        if not code
-    }
-
-
-async def _is_denied(admin: AIOKafkaAdminClient, group: str) -> bool:
-    try:
-        await admin.find_coordinator(group)
-    except GroupAuthorizationFailedError:
-        return True
-    except GroupCoordinatorNotAvailableError:
-        pass  # Allowed: a new cluster has no coordinator until it is first asked for one.
-    return False

@@ -25,6 +25,8 @@ from aiokafka.protocol.types import (
     TaggedFields,
 )
 
+from upperhand.streaming.failover import ANY_BROKER
+
 _OPERATION_BITS = {"Read": 3, "Write": 4}
 _NO_ID = bytes(16)
 
@@ -47,7 +49,7 @@ async def describe_topics(
     client: AIOKafkaClient, topics: Iterable[str]
 ) -> dict[str, TopicMetadata]:
     """Asks a broker afresh. It creates no topic, and leaves the client's own metadata alone."""
-    response = await client.send(client.get_random_node(), _MetadataRequest(list(topics)))
+    response = await client.send(ANY_BROKER, _MetadataRequest(list(dict.fromkeys(topics))))
     return {topic["topic"]: _parse(topic) for topic in response.to_object()["topics"]}
 
 

@@ -10,15 +10,24 @@ from typing import Any, Literal, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch
 
 from upperhand.config import Config
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
-from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
+from upperhand.streaming.connection import (
+    FAILOVER_TIMEOUT,
+    REQUEST_TIMEOUT,
+    bootstrap,
+    client_settings,
+    reaching,
+)
 from upperhand.streaming.runs import LOG_APPEND_TIME, Headers, Partition
 
 BATCH_BYTES = 512 * 1024
+_CODECS = {"gzip": DefaultRecordBatch.CODEC_GZIP, "zstd": DefaultRecordBatch.CODEC_ZSTD}
 
 
 @dataclass(slots=True)
@@ -52,13 +61,19 @@ def spread_of(key: bytes) -> int:
 
 
 class Publisher:
-    """An idempotent producer, which connects again by itself after a failure."""
+    """An idempotent producer, which connects again by itself after a failure.
+
+    It compresses with gzip by default, because every Kafka client can read that.
+    """
 
     RETRY_AFTER = 0.5
 
-    def __init__(self, config: Config, compression: Literal["lz4", "zstd"] | None = None) -> None:
+    def __init__(self, config: Config, compression: Literal["gzip", "zstd"] = "gzip") -> None:
         self._kafka = config.kafka
-        self._compression = compression
+        self._codec = _CODECS[compression]
+        # The log's segments and the models are dense already.
+        dense = config.topics.log, config.topics.models
+        self._codecs = dict.fromkeys(dense, DefaultRecordBatch.CODEC_NONE)
         self._producer: AIOKafkaProducer | None = None
         self._connecting = asyncio.Lock()
         self._waiting: set[object] = set()
@@ -78,12 +93,12 @@ class Publisher:
                 producer = producer or await self._connect()
                 deliveries = []
                 for (topic, partition), own in (await _by_partition(producer, parcels)).items():
-                    for batch in _batches(producer, own):
+                    for batch in _batches(own, self._codecs.get(topic, self._codec)):
                         sent = await producer.send_batch(batch, topic, partition=partition)
                         # Of several that fail together only the first is awaited.
                         sent.add_done_callback(_retrieve)
                         deliveries.append((sent, batch.record_count()))
-                async with asyncio.timeout(2 * REQUEST_TIMEOUT):
+                async with asyncio.timeout(FAILOVER_TIMEOUT):
                     return dict([_receipt(await sent, size) for sent, size in deliveries])
         except Unreachable:
             # After a failed batch an idempotent producer's sequence numbers have a hole.
@@ -122,8 +137,6 @@ class Publisher:
                     **client_settings(self._kafka),
                     enable_idempotence=True,
                     max_batch_size=BATCH_BYTES,
-                    compression_type=self._compression,
-                    metadata_max_age_ms=30_000,
                 )
                 try:
                     async with asyncio.timeout(REQUEST_TIMEOUT):
@@ -133,6 +146,8 @@ class Publisher:
                     raise
                 # It is for transactions, and without one it fails. A failed producer is discarded.
                 producer._txn_manager.fatal_error = lambda _: None
+                # This bounds the wait for room in a partition's queue, and no single request.
+                producer._request_timeout_ms = int(FAILOVER_TIMEOUT * 1000)
                 self._producer = producer
             return self._producer
 
@@ -173,7 +188,7 @@ async def _by_partition(
     return groups
 
 
-def _batches(producer: AIOKafkaProducer, parcels: list[Parcel]) -> Iterator[Any]:
+def _batches(parcels: list[Parcel], codec: int) -> Iterator[Any]:
     keys: list[bytes | None] = []
     values: list[bytes | None] = []
     headers: list[Headers] = []
@@ -183,7 +198,7 @@ def _batches(producer: AIOKafkaProducer, parcels: list[Parcel]) -> Iterator[Any]
         headers += parcel.headers or [[]] * len(parcel.values)
     done = 0
     while done < len(values):
-        batch = producer.create_batch()
+        batch = BatchBuilder(BATCH_BYTES, codec)
         # The compiled builder, called with no Python step a record. It returns None when full.
         appended = map(
             batch._builder.append,

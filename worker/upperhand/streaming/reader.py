@@ -8,8 +8,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from upperhand.config import Config
 from upperhand.streaming.aiokafka_patches import close_consumer
-from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
-from upperhand.streaming.metadata import describe_topics
+from upperhand.streaming.connection import FAILOVER_TIMEOUT, bootstrap, client_settings, reaching
+from upperhand.streaming.metadata import TopicMetadata, describe_topics
 from upperhand.streaming.runs import Partition, Record, take_runs
 
 Offsets = dict[Partition, int]
@@ -20,7 +20,6 @@ class Reader:
 
     def __init__(self, config: Config, *, committed_only: bool = True) -> None:
         self._kafka = config.kafka
-        self._seen: set[str] = set()
         self._consumer = AIOKafkaConsumer(
             **client_settings(config.kafka),
             isolation_level="read_committed" if committed_only else "read_uncommitted",
@@ -28,6 +27,8 @@ class Reader:
             max_partition_fetch_bytes=8 << 20,
             fetch_max_wait_ms=20,
         )
+        # This bounds all the tries of a call for offsets, and no single request.
+        self._consumer._request_timeout_ms = int(FAILOVER_TIMEOUT * 1000)
 
     async def __aenter__(self) -> Self:
         try:
@@ -42,28 +43,18 @@ class Reader:
 
     async def partitions(self, topics: Iterable[str]) -> list[Partition]:
         """As the brokers have them now. A topic that does not exist has none."""
-        client, topics = self._consumer._client, list(topics)
-        with reaching(self._kafka):
-            # Asking for a topic by name would create it, on a broker that allows that.
-            if self._seen.issuperset(topics):
-                client.set_topics(self._seen.intersection(client._topics).union(topics))
-                if not await client.force_metadata_update():
-                    raise TimeoutError
-                cluster = client.cluster
-            else:
-                cluster = await client.fetch_all_metadata()
-            self._seen = self._seen.difference(topics) | (cluster.topics() & set(topics))
-        return [
-            Partition(topic, number)
-            for topic in topics
-            for number in sorted(cluster.partitions_for_topic(topic) or ())
-        ]
+        found = await self._describe(topics := list(topics))
+        return [Partition(topic, n) for topic in topics for n in range(found[topic].partitions)]
 
     async def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
         """Of those that exist. A recreated topic has a new id; before Kafka 2.8 all ids are ""."""
-        with reaching(self._kafka):
-            found = await describe_topics(self._consumer._client, topics)
+        found = await self._describe(list(topics))
         return {name: topic.id for name, topic in found.items() if topic.partitions}
+
+    async def _describe(self, topics: list[str]) -> dict[str, TopicMetadata]:
+        with reaching(self._kafka):
+            self._consumer._client.set_topics(topics)
+            return await describe_topics(self._consumer._client, topics)
 
     async def start_offsets(self, partitions: Iterable[Partition]) -> Offsets:
         with reaching(self._kafka):
@@ -95,10 +86,12 @@ class Reader:
         for partition in _theirs(unfinished):
             self._consumer.seek(partition, start[partition])
         try:
-            deadline = time.monotonic() + 2 * REQUEST_TIMEOUT
+            deadline = time.monotonic() + FAILOVER_TIMEOUT
             while unfinished:
                 with reaching(self._kafka):
-                    runs = await take_runs(self._consumer, unfinished, 0.5)
+                    runs, errors = await take_runs(self._consumer, unfinished, 0.5)
+                    for error in errors.values():
+                        raise error
                     for partition in _theirs(unfinished.difference(runs)):
                         # Retention may have deleted all that was left.
                         state = self._consumer._subscription._assigned_state(partition)
@@ -113,7 +106,7 @@ class Reader:
                         run.records = [r for r in run.records if r.offset < end[partition]]
                     if run.records:
                         yield partition, run.records
-                    deadline = time.monotonic() + 2 * REQUEST_TIMEOUT
+                    deadline = time.monotonic() + FAILOVER_TIMEOUT
         finally:
             self._consumer.unsubscribe()
 

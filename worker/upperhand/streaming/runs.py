@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer.fetcher import FetchResult
-from aiokafka.errors import CorruptRecordException
+from aiokafka.errors import CorruptRecordException, KafkaError
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import DefaultRecord
 
-from upperhand.streaming.inflation import Unreadable, bound_inflation
+from upperhand.streaming.compression import Unreadable, install_codecs
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -22,7 +23,7 @@ _RUN_BYTES = 48 << 20
 _RECORD_BYTES = 100
 _value = attrgetter("value")
 
-bound_inflation()
+install_codecs()
 
 
 class Partition(NamedTuple):
@@ -75,8 +76,8 @@ async def take_runs(
     wanted: Container[Any],
     wait: float,
     pace: Callable[[int], float] = lambda _: 0,
-) -> dict[Partition, Run]:
-    """What has been fetched for the wanted partitions, after at most `wait` seconds.
+) -> tuple[dict[Partition, Run], dict[Partition, Exception]]:
+    """The wanted partitions' runs, and the errors of those that failed, within `wait` seconds.
 
     `pace` is told the number of records, and says how long the next fetch should wait.
     """
@@ -90,22 +91,22 @@ async def take_runs(
 
     ready = {key: result for key, result in fetcher._records.items() if key in wanted}
     runs: dict[Partition, Run] = {}
+    errors: dict[Partition, Exception] = {}
     taken_at = loop.time()
-    try:
-        for partition, result in ready.items():
+    for partition, result in ready.items():
+        del fetcher._records[partition]
+        try:
             if not isinstance(result, FetchResult):
-                del fetcher._records[partition]
                 result.check_raise()
-        for partition, result in ready.items():
-            del fetcher._records[partition]
-            if result.check_assignment(partition):
+            elif result.check_assignment(partition):
                 runs[Partition(*partition)] = _unpack(result._partition_records)
                 result._update_position()
-    finally:
-        if ready:
-            pause = pace(sum(len(run.records) for run in runs.values()))
-            loop.call_at(taken_at + pause, fetcher._notify, fetcher._wait_consume_future)
-    return runs
+        except KafkaError as error:
+            errors[Partition(*partition)] = error
+    if ready:
+        pause = pace(sum(len(run.records) for run in runs.values()))
+        loop.call_at(taken_at + pause, fetcher._notify, fetcher._wait_consume_future)
+    return runs, errors
 
 
 def _unpack(fetched: Any) -> Run:
@@ -114,7 +115,7 @@ def _unpack(fetched: Any) -> Run:
     records: list[Record] = []
     while inflated < _RUN_BYTES and (batch := fetched._records.next_batch()) is not None:
         if not batch.validate_crc():
-            raise CorruptRecordException(f"invalid checksum in {fetched._tp}")
+            raise CorruptRecordException(f"the batch at offset {batch.base_offset} is damaged")
         if (
             not (batch.is_transactional and _is_aborted(fetched, batch))
             and not batch.is_control_batch
@@ -135,7 +136,8 @@ def _unpack(fetched: Any) -> Run:
 
 def _is_aborted(fetched: Any, batch: Any) -> bool:
     fetched._consume_aborted_up_to(batch.base_offset)
-    if batch.is_control_batch and fetched._contains_abort_marker(batch):
+    # Compaction may leave a transaction's marker with no record in it (KAFKA-7467).
+    if batch.is_control_batch and any(ControlRecord.parse(r.key) == ABORT_MARKER for r in batch):
         fetched._aborted_producers.discard(batch.producer_id)
     return batch.producer_id in fetched._aborted_producers
 

@@ -7,6 +7,7 @@ import fcntl
 import itertools
 import logging
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,8 @@ from upperhand.streaming.runs import Partition
 # Each key is stored a second time, with no value, so that listing keys reads no values.
 _LISTED, _STORED = b"k", b"v"
 _CHECKED = b"\0checked"  # when the local copy last matched the changelog; never sent
+_ROLL = b"\0roll"  # never has a value
+_ROLL_EVERY = 3600.0
 _MEGABYTE = 1 << 20
 
 
@@ -139,6 +142,7 @@ class Table(faust.Table):  # type: ignore[type-arg]
         )
         self._topic, self._publisher, self._reader = topic, publisher, reader
         self._unconfirmed: dict[int, int] = {}
+        self._written_at: dict[int, float] = {}
         app.tables.add(self)
 
     async def on_start(self) -> None:
@@ -153,8 +157,8 @@ class Table(faust.Table):  # type: ignore[type-arg]
         await super().on_rebalance(assigned, *args, **kwargs)
         for changelog in [Partition(*tp) for tp in assigned if tp.topic == self._topic]:
             # A copy that is older than the changelog's first record is of an earlier topic.
-            time = self.read(changelog.partition, _CHECKED)
-            if not (time and (await self._reader.offsets_at([changelog], int(time)))[changelog]):
+            at = self.read(changelog.partition, _CHECKED)
+            if not (at and (await self._reader.offsets_at([changelog], int(at)))[changelog]):
                 self.data.discard(changelog.partition)
                 self.app.tables.recovery.revoke(TP(*changelog))  # type: ignore[attr-defined]
 
@@ -190,6 +194,7 @@ class Table(faust.Table):  # type: ignore[type-arg]
         if generation != self.generation:
             raise Moved
         self.data.change(partition, changes.items())
+        self._written_at[partition] = time.monotonic()
         self._unconfirmed[partition] = self._unconfirmed.get(partition, 0) + len(changes)
 
     async def checkpoint(self, partition: int) -> bool:
@@ -197,6 +202,10 @@ class Table(faust.Table):  # type: ignore[type-arg]
 
         It does after a send was repeated, or when a trainer that had lost the partition wrote.
         """
+        now = time.monotonic()
+        if now - self._written_at.setdefault(partition, now) > _ROLL_EVERY:
+            # Kafka never compacts its newest segment, and only a write starts another.
+            await self.write(partition, {_ROLL: None})
         generation, changelog = self.generation, Partition(self._topic, partition)
         end = (await self._reader.end_offsets([changelog]))[changelog]
         if generation is None or generation != self.generation:

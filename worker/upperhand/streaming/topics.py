@@ -1,64 +1,61 @@
-"""The topics that Upperhand owns, and their creation."""
+"""Creates the topics that Upperhand owns, and mends their settings."""
 
 import asyncio
-from collections.abc import AsyncIterator, Container
-from contextlib import asynccontextmanager
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.admin import NewPartitions
 
 from upperhand.config import Config
 from upperhand.runtime.errors import BadInput, Unreachable
-from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
+from upperhand.streaming.admin import BROKERS_DEFAULT, Admin, admin_client
+from upperhand.streaming.connection import FAILOVER_TIMEOUT
+from upperhand.streaming.metadata import TopicMetadata
+from upperhand.streaming.topic_settings import (
+    COMPRESSION,
+    SAFE_REPLICAS,
+    Flaw,
+    Settings,
+    flaws,
+    partition_counts,
+    topic_settings,
+)
 
-BROKERS_DEFAULT = -1
+_POLL_EVERY = 0.05
 
-
-def topic_settings(config: Config) -> dict[str, dict[str, str]]:
-    topics = config.topics
-    expiring = {
-        "cleanup.policy": "delete",
-        "retention.ms": str(int(config.retention * 1000)),
-        "message.timestamp.type": "LogAppendTime",
-    }
-    compacted = {
-        "cleanup.policy": "compact",
-        # A command that is reading the log must still find the segments that are merged meanwhile.
-        "min.compaction.lag.ms": str(3600 * 1000),
-        # Bounds how long a deleted record, such as an erased model, stays on the broker.
-        "max.compaction.lag.ms": str(24 * 3600 * 1000),
-    }
-    stamped = compacted | {"message.timestamp.type": "LogAppendTime"}
-    kept = {topics.control: stamped, topics.log: compacted, topics.models: stamped}
-    return {topic: kept.get(topic, expiring) for topic in topics}
+log = logging.getLogger(__name__)
 
 
-def partition_counts(config: Config) -> dict[str, int]:
-    topics = config.topics
-    single = {topics.control: 1, topics.models: 1, topics.rejected: 1}
-    return dict.fromkeys(topics, config.kafka.partitions) | single
+@dataclass(frozen=True)
+class Plan:
+    """The topics that are missing, as they would be created."""
+
+    topics: dict[str, tuple[int, Settings]]
+    """The number of partitions and the settings of each."""
+    replicas: int = BROKERS_DEFAULT
 
 
-@asynccontextmanager
-async def admin_client(config: Config) -> AsyncIterator[AIOKafkaAdminClient]:
-    admin = AIOKafkaAdminClient(**client_settings(config.kafka))
-    try:
-        await bootstrap(config.kafka, admin.start())
-        with reaching(config.kafka):
-            yield admin
-    finally:
-        await admin.close()
+async def ensure_topics(config: Config, window: float | None = None) -> None:
+    """Creates those that are missing, and mends what the account may see and change.
 
-
-async def ensure_topics(config: Config) -> None:
-    """Creates the missing ones. An account that finds them all needs no right to create."""
+    `window` is the longest window in seconds, if that may not be the file's.
+    """
     async with admin_client(config) as admin:
-        existing = set(await admin.list_topics())
+        found = await admin.metadata([*config.topics, *config.input_topics])
         for index, source in enumerate(config.inputs):
-            if source.topic not in existing:
+            if not found[source.topic].partitions:
                 raise BadInput(f"inputs.{index}.topic: Kafka has no topic {source.topic}")
-        if missing := [topic for topic in config.topics if topic not in existing]:
-            await _create(admin, config, missing, existing)
+        plan = await plan_topics(admin, config, found, window)
+        for name, cause in (await create_topics(admin, plan)).items():
+            raise Unreachable(
+                f"cannot create the topic {name}: {cause}; `upperhand doctor` says how to create it"
+            )
+        async with asyncio.timeout(FAILOVER_TIMEOUT):
+            while not all(found[name].partitions for name in config.topics):
+                await asyncio.sleep(_POLL_EVERY)
+                found = await admin.metadata(config.topics)
+        await _mend(admin, config, found, window)
 
 
 async def add_partitions(config: Config, topic: str, count: int) -> None:
@@ -67,44 +64,59 @@ async def add_partitions(config: Config, topic: str, count: int) -> None:
 
 
 async def plan_topics(
-    admin: AIOKafkaAdminClient, config: Config, missing: list[str], existing: Container[str]
-) -> dict[str, int]:
-    """The number of partitions for each missing topic."""
+    admin: Admin, config: Config, found: Mapping[str, TopicMetadata], window: float | None = None
+) -> Plan:
     topics, counts = config.topics, partition_counts(config)
-    if topics.outcomes in existing:
-        # Faust pairs each partition of a table's changelog with one of its source.
-        [outcomes] = await admin.describe_topics([topics.outcomes])
-        counts[topics.log] = len(outcomes["partitions"])
-    return {topic: counts[topic] for topic in missing}
+    if not (missing := [name for name in topics if not found[name].partitions]):
+        return Plan({})
+    # Faust pairs each partition of a table's changelog with one of its source.
+    counts[topics.log] = found[topics.outcomes].partitions or counts[topics.log]
+    # Kafka's own default is one replica, however many brokers there are.
+    replicas = min(len(admin.brokers()), SAFE_REPLICAS)
+    default = await admin.default_replicas() or min(replicas, SAFE_REPLICAS - 1)
+    return Plan(
+        {name: (counts[name], topic_settings(config, name, replicas, window)) for name in missing},
+        replicas if default < replicas else BROKERS_DEFAULT,
+    )
 
 
-async def create_topics(
-    admin: AIOKafkaAdminClient, config: Config, plan: dict[str, int], validate_only: bool = False
-) -> dict[str, str]:
+async def create_topics(admin: Admin, plan: Plan, validate_only: bool = False) -> dict[str, str]:
     """Returns the cause for each topic that the brokers refuse."""
-    settings = topic_settings(config)
-    wanted = [
-        NewTopic(name, count, 1, topic_configs=settings[name]) for name, count in plan.items()
-    ]
-    for topic in wanted:
-        topic.replication_factor = BROKERS_DEFAULT  # which the constructor refuses
-    answer = await admin.create_topics(wanted, validate_only=validate_only)
-    return {
-        name: ((detail and detail[0]) or for_code(code).__name__).rstrip(".")
-        for name, code, *detail in answer.topic_errors
-        if code and for_code(code) is not TopicAlreadyExistsError
+    refused = await admin.create(plan.topics, plan.replicas, validate_only) if plan.topics else {}
+    # A provider may keep the choice of compression to itself, and the service can do without.
+    plain = {
+        name: (count, {key: value for key, value in settings.items() if key != COMPRESSION})
+        for name, (count, settings) in plan.topics.items()
+        if name in refused
     }
+    return await admin.create(plain, plan.replicas, validate_only) if plain else {}
 
 
-async def _create(
-    admin: AIOKafkaAdminClient, config: Config, missing: list[str], existing: set[str]
+async def _mend(
+    admin: Admin, config: Config, found: Mapping[str, TopicMetadata], window: float | None
 ) -> None:
-    plan = await plan_topics(admin, config, missing, existing)
-    for name, cause in (await create_topics(admin, config, plan)).items():
-        raise Unreachable(
-            f"cannot create the topic {name}: {cause}; `upperhand doctor` says how to create it"
-        )
+    async def find_flaws() -> dict[str, list[Flaw]]:
+        return {
+            name: own
+            for name, settings in (await admin.settings(config.topics)).items()
+            if (own := list(flaws(config, name, settings, found[name].replicas, window)))
+        }
 
-    async with asyncio.timeout(REQUEST_TIMEOUT):
-        while not set(missing) <= set(await admin.list_topics()):  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
+    if not (flawed := await find_flaws()):
+        return
+    refused = await admin.alter({name: {f.key: f.value for f in flawed[name]} for name in flawed})
+    for name, own in flawed.items():
+        for flaw in own:
+            change = f"{flaw.key}={flaw.value}"
+            if name not in refused:
+                log.info("set %s on %s: %s", change, name, flaw.text)
+                continue
+            text = f"{name}: {flaw.text}; set {change} on it (Kafka refused: {refused[name]})"
+            if flaw.level == "fatal":
+                raise BadInput(text)
+            log.warning("%s", text)
+    # The brokers take up a change a moment after they have confirmed it.
+    for _ in range(100):
+        if (await find_flaws()).keys() <= refused.keys():
+            return
+        await asyncio.sleep(_POLL_EVERY)

@@ -1,4 +1,4 @@
-"""Bounds what a compressed batch may grow to. A megabyte of zstd can hold tens of gigabytes."""
+"""Replaces aiokafka's codecs with ones that compress quickly and cannot exhaust the memory."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,15 +13,18 @@ Unreadable = cramjam.DecompressionError
 
 
 def _bounded(codec: Any) -> Callable[[memoryview], bytes]:
+    """A megabyte of zstd can hold tens of gigabytes."""
+
     def decode(payload: memoryview) -> bytes:
-        space = np.empty(limits.BATCH_BYTES, np.uint8)  # which costs only the pages written
+        space = np.empty(limits.BATCH_BYTES, np.uint8)  # Only the pages written cost anything.
         return space[: codec.decompress_into(payload, space)].tobytes()
 
     return decode
 
 
-def bound_inflation() -> None:
+def install_codecs() -> None:
     """Snappy needs no bound: it cannot shrink anything more than 22 times."""
+    default_records.gzip_encode = lambda payload: bytes(cramjam.gzip.compress(payload, level=1))
     default_records.gzip_decode = _bounded(cramjam.gzip)
     default_records.lz4_decode = _bounded(cramjam.lz4)
     default_records.zstd_decode = _bounded(cramjam.zstd)
