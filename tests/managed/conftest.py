@@ -1,22 +1,51 @@
 """A certificate authority, and one broker that listens in every way that managed ones do."""
 
 import contextlib
+import ssl
 from types import SimpleNamespace
 
 import pytest
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from tests.managed.operator import Operator
 from tests.managed.redis_deployments import DEPLOYMENTS, PASSWORD
 from upperhand import local
 
 
+def plain_authority():
+    """It has no key usage, like one from `openssl req -x509`."""
+    usual = trustme.CA()
+    key = serialization.load_pem_private_key(usual.private_key_pem.bytes(), None)
+    full = x509.load_pem_x509_certificate(usual.cert_pem.bytes())
+    extensions = [e for e in full.extensions if not isinstance(e.value, x509.KeyUsage)]
+    times = full.not_valid_before_utc, full.not_valid_after_utc
+    builder = x509.CertificateBuilder(
+        full.issuer, full.subject, full.public_key(), full.serial_number, *times, extensions
+    )
+    plain = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    return trustme.CA.from_pem(plain, usual.private_key_pem.bytes())
+
+
+@pytest.fixture(autouse=True)
+def strict_tls(monkeypatch):
+    """Gives every Python the default checks of 3.13, which refuse a plain authority."""
+    usual = ssl.create_default_context
+
+    def strict(*args, **kwargs):
+        context = usual(*args, **kwargs)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+
+
 @pytest.fixture(scope="session")
 def pki(tmp_path_factory):
     """PEM files. Each of `server` and `client` holds a key and its certificate."""
     folder = tmp_path_factory.mktemp("pki")
-    authority = trustme.CA()
+    authority = plain_authority()
 
     def write(name, *parts):
         (folder / name).write_bytes(b"".join(parts))

@@ -1,5 +1,6 @@
 """The ways in which Redis is run for others. Each gives a [redis] section, and its servers."""
 
+import ssl
 import time
 
 import redis
@@ -23,6 +24,7 @@ def certificates(pki):
 
 def operator(server, pki):
     files = {"ssl_ca_certs": pki.ca, "ssl_certfile": pki.certificate, "ssl_keyfile": pki.key}
+    files["ssl_exclude_verify_flags"] = [ssl.VERIFY_X509_STRICT]
     return redis.Redis(local.HOST, server.port, password=PASSWORD, ssl=True, **files)
 
 

@@ -144,7 +144,7 @@ async def test_what_we_publish_and_what_others_send_us_is_compressed(make, broke
 
     async with clients.publisher() as publisher:
         await publisher.publish([Parcel(own.selections, values)])
-    producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 1000})
+    producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 1000, "log_level": 0})
     for value in values:
         producer.produce(own.rewards, value)
     assert producer.flush(60) == 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -165,6 +166,8 @@ def _client(redis: settings.Redis) -> tuple[Any, str]:
             "ssl_ca_certs": redis.ssl_ca_location,
             "ssl_certfile": redis.ssl_certificate_location,
             "ssl_keyfile": redis.ssl_key_location,
+            # From Python 3.13 this would refuse an authority made by a plain `openssl req -x509`.
+            "ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT],
         }
     password = redis.password and redis.password.get_secret_value()
     if redis.sentinels:

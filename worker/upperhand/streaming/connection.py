@@ -54,6 +54,8 @@ def _tls(kafka: Kafka) -> ssl.SSLContext:
     password = kafka.ssl_key_password.get_secret_value() if kafka.ssl_key_password else ""
     try:
         context = ssl.create_default_context(cafile=kafka.ssl_ca_location)
+        # From Python 3.13 this is on, and refuses an authority made by a plain `openssl req -x509`.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if kafka.ssl_certificate_location:
             context.load_cert_chain(
                 kafka.ssl_certificate_location, kafka.ssl_key_location, password
