@@ -128,7 +128,7 @@ def with_a_freak_click(log):
 
 
 def test_a_freak_weight_in_a_large_log_is_capped_and_reported():
-    log = with_a_freak_click(logged(6, 2_000_000))
+    log = with_a_freak_click(pa.concat_tables([logged(6, 100_000)] * 20))
     found = evaluate(log, EvenSplit()).estimates
     assert (found.capped_weights, round(found.largest_weight)) == (1, 333_333)
     assert found.ips.value == pytest.approx(RATES.mean(), abs=0.01)

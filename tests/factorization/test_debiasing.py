@@ -5,9 +5,16 @@ import pytest
 
 from benchmarks import worlds
 from benchmarks.debiasing import score, squared_error, top_five
-from upperhand.factorization import Settings, fit, train
-from upperhand.factorization.damf import Damf
+from upperhand.factorization import Settings, damf, fit, train, validation
 from upperhand.factorization.method import TrainingSet
+
+
+@pytest.fixture(autouse=True)
+def less_training(monkeypatch):
+    """The differences here are large, and show after one split and a fifth of the paper's steps."""
+    monkeypatch.setattr(validation, "_MOST_ROWS_TO_FOLD", 0)
+    monkeypatch.setattr(damf, "_TURNS", 25)
+    monkeypatch.setattr(damf, "_TURNS_AVERAGED", 10)
 
 
 def test_a_recommenders_knowledge_is_recovered_from_what_it_showed():
@@ -87,11 +94,11 @@ def test_imported_rows_still_count_as_evidence_beside_live_ones():
 
 
 def test_damf_has_less_error_than_naive_on_ratings_that_users_chose():
-    [damf], [naive] = (
+    [adversarial], [naive] = (
         score(worlds.chosen_ratings, "what they liked", method, [squared_error], seed=1)
         for method in ("damf", "naive")
     )
-    assert damf < naive
+    assert adversarial < naive
 
 
 def test_damfs_adversary_learns_to_tell_logged_pairs_from_uniform_ones():
@@ -100,11 +107,11 @@ def test_damfs_adversary_learns_to_tell_logged_pairs_from_uniform_ones():
     arm = user % 2 + 2 * rng.integers(10, size=len(user))
     rows = worlds.rows_of(user, arm, rng.integers(3, 6, len(user)), elsewhere=True)
     settings = Settings("damf", "rating", 1, 5)
-    damf = Damf(settings, adversary_l2=0.1)
-    damf.fit(TrainingSet.of(rows, np.ones(len(rows), bool), settings), rng)
+    method = damf.Damf(settings, adversary_l2=0.1)
+    method.fit(TrainingSet.of(rows, np.ones(len(rows), bool), settings), rng)
     # It widens the gap to the model's positive ratings where nothing is logged, and closes it else.
-    assert damf.adversary.predict(user, arm).mean() > 0.5
-    assert damf.adversary.predict(user, arm ^ 1).mean() < -0.5
+    assert method.adversary.predict(user, arm).mean() > 0.5
+    assert method.adversary.predict(user, arm ^ 1).mean() < -0.5
 
 
 def test_ips_undoes_the_logged_propensities_and_caps_a_freak():
@@ -118,4 +125,4 @@ def test_ips_undoes_the_logged_propensities_and_caps_a_freak():
     )
     settings = Settings("ips", "rating", 1, 5)
     assert worlds.predict_all(fit(rows, settings, rng), (4, 4)).mean() == pytest.approx(3, abs=0.1)
-    assert "weights capped at 10: 1" in train(rows, settings, rng).reason
+    assert "weights capped at 10: 1" in train(rows, settings, np.random.default_rng(0)).reason

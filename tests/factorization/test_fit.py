@@ -7,7 +7,14 @@ from typer.testing import CliRunner
 from benchmarks import worlds
 from upperhand.cli.app import app
 from upperhand.evaluation.ranking import ndcg
+from upperhand.factorization import validation
 from upperhand.runtime.errors import BadInput
+
+
+@pytest.fixture(autouse=True)
+def one_split(monkeypatch):
+    """A file with no times is otherwise split five ways, which these tests do not need."""
+    monkeypatch.setattr(validation, "_MOST_ROWS_TO_FOLD", 0)
 
 
 def write(path, header, *columns):

@@ -69,7 +69,9 @@ def test_clear_tastes_are_learned_and_predicted_in_the_rewards_own_units(method,
     ],
 )
 def test_a_degenerate_log_gives_finite_predictions(method, user, arm, reward):
-    rows = worlds.rows_of(user, arm, reward, elsewhere=True)
+    # With times there is one held-out split, not five.
+    time = np.arange(len(user)) * (len(user) < 100)
+    rows = worlds.rows_of(user, arm, reward, elsewhere=True, time=time)
     for reward_type in (
         ("click", "rating") if METHODS[method](Settings()).multiplicative else ("rating",)
     ):

@@ -104,9 +104,8 @@ def test_a_file_name_is_only_a_name(read, tmp_path, name):
     assert read(CLEAN, name=name) == ROWS
 
 
-@pytest.mark.parametrize(
-    "spelling",
-    [
+def test_times_are_read_however_they_are_spelled(read):
+    spellings = [
         *("2024-01-31T09:30:00Z", "2024-01-31 09:30", "2024-01-31 15:00:00+05:30"),
         *("2024/01/31 09:30:00", "2024-01-31 09:30:00 UTC", "31.01.2024 09:30"),
         *("31 Jan 2024 09:30", "1706693400", "1706693400000", "1706693400000000"),
@@ -116,10 +115,9 @@ def test_a_file_name_is_only_a_name(read, tmp_path, name):
         *("2024-01-31 01:30:00.000 America/Los_Angeles", "2024-01-31 01:30:00 -0800 PST"),
         *("2024-01-31T01:30:00-08:00[America/Los_Angeles]", "2024-01-31-09.30.00.000000"),
         *("31-JAN-24 09.30.00.000000000 AM", '"Wed, 31 Jan 2024 09:30:00 GMT"', "1.7066934E9"),
-    ],
-)
-def test_times_are_read_however_they_are_spelled(read, spelling):
-    assert read(f"arm,reward,time\na,1,{spelling}")[0]["time"] == 1_706_693_400_000_000
+    ]
+    rows = read("arm,reward,time\n" + "\n".join(f"{n},1,{t}" for n, t in enumerate(spellings)))
+    assert [row["time"] for row in rows] == [1_706_693_400_000_000] * len(spellings)
 
 
 def test_a_zone_that_one_row_names_is_not_lent_to_the_next(read):
@@ -143,10 +141,10 @@ def test_json_text_that_looks_like_a_float_or_a_list_stays_as_it_is(read):
     assert read(json.dumps(row)) == [row]
 
 
-@pytest.mark.parametrize("word", ["NULL", "NA", "None", "nan", "#N/A"])
-def test_a_word_for_missing_is_no_user_and_no_rating_but_may_be_an_arm(read, word):
-    rows = read(f"arm,reward,user\n{word},{word},{word}")
-    assert rows == [{"arm": word, "reward": None, "user": None}]
+def test_a_word_for_missing_is_no_user_and_no_rating_but_may_be_an_arm(read):
+    words = ["NULL", "NA", "None", "nan", "#N/A"]
+    rows = read("arm,reward,user" + "".join(f"\n{word},{word},{word}" for word in words))
+    assert rows == [{"arm": word, "reward": None, "user": None} for word in words]
 
 
 def test_a_parquet_rating_of_nan_was_never_rated(tmp_path):
@@ -226,15 +224,13 @@ def test_a_file_that_cannot_be_read_surely_is_refused_with_the_cause(read, conte
         read(content)
 
 
-@pytest.mark.parametrize(
-    "amount",
-    [
+def test_amounts_are_read_with_their_separators_and_currency(read):
+    amounts = [
         *("1,250.75", "1.250,75", "$1250.75", "$ 1,250.75", "US$1,250.75", "1.250,75 €"),
         *("1250,75€", "1 250,75", "1\u202f250,75\xa0€", "CHF 1'250.75", "1250.75 USD"),
-    ],
-)
-def test_amounts_are_read_with_their_separators_and_currency(read, amount):
-    assert read(f'arm,amount\na,"{amount}"')[0]["reward"] == 1250.75
+    ]
+    rows = read("arm;amount\na;" + "\na;".join(amounts))
+    assert [row["reward"] for row in rows] == [1250.75] * len(amounts)
 
 
 @pytest.mark.parametrize(

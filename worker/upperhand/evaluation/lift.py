@@ -15,7 +15,7 @@ from upperhand.evaluation.clusters import Codes, Flags, Floats, clustered_varian
 
 ERROR_RATE = 0.05
 MIN_USERS = 30
-# The mixture's width, in standard deviations of one reward. It sets where the interval is
+# This is the mixture's width, in standard deviations of one reward. It sets where the interval is
 # tightest (near 1,000 pulls in the smaller group), not whether it is valid.
 TYPICAL_EFFECT = 0.1
 # A difference nearer zero than this is not worth waiting for, so the forecast stops there.
@@ -78,7 +78,7 @@ def measure_lift(
         return lift
 
     # A small holdout that happens to have few rewards understates its own variance. The variance
-    # that both groups would share if there were no lift does not, so take the larger.
+    # that both groups would share if there were no lift does not, so the larger is taken.
     own = clustered_variance(contrast * (centred - difference * contrast), clusters)
     shared = clustered_variance(np.sqrt(held_share * (1 - held_share))[period] * centred, clusters)
     error = math.sqrt(max(own, shared)) / information

@@ -31,7 +31,8 @@ _REWARDS_A_CELL, _MOST_RARITY, _LONGEST_STRIDE = 0.2, 25, 32
 def kernel(function: _Function) -> _Function:
     """Compiles on first use, keeps the result on disk, and releases the GIL while it runs."""
     options = {"nogil": True, "cache": True, "error_model": "numpy"}
-    fastmath = {"reassoc", "contract", "nsz", "arcp", "afn"}  # NaN must survive, to be noticed
+    # These leave out the flags that would let a NaN vanish unnoticed.
+    fastmath = {"reassoc", "contract", "nsz", "arcp", "afn"}
     return cast(_Function, numba.njit(function, fastmath=fastmath, **options))  # type: ignore
 
 

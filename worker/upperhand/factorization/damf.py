@@ -24,7 +24,7 @@ _LEAST_BATCH, _LEAST_EPOCHS = 1024, 10
 _L2_TIMES_ROWS = 14.0
 # Their settings are for ratings of 1 to 5, so every reward is put on that scale.
 _LOWEST, _SPAN = 1.0, 4.0
-_RATINGS_SPREAD = 1.3  # the standard deviation of Coat's ratings
+_RATINGS_SPREAD = 1.3  # This is the standard deviation of Coat's ratings.
 
 
 class Factors:
@@ -48,7 +48,8 @@ class Factors:
         self._steps += 1
         rate = _LEARNING_RATE * np.sqrt(1 - 0.999**self._steps) / (1 - 0.9**self._steps)
         _add_gradient(self.values, user, arm + self.first_arm, slopes, biases, self._state[0])
-        self._state[0, -1, 0] -= self._l2 * self.values[-1, 0]  # the global bias goes unpenalised
+        # The global bias goes unpenalised.
+        self._state[0, -1, 0] -= self._l2 * self.values[-1, 0]
         _adam(self.values.reshape(-1), self._state.reshape(3, -1), self._l2, rate)
 
 

@@ -18,7 +18,8 @@ LEAST_AFFINITY = 0.02
 MOST_AFFINITY = 50.0
 
 _MAGIC = b"UPHMODEL"
-_PREAMBLE = struct.Struct("<8sII")  # magic, format version, length of the JSON header
+# A model starts with the magic, its format version and the length of its JSON header.
+_PREAMBLE = struct.Struct("<8sII")
 # Above this many multiplications OpenBLAS wakes threads, which then spin on the selector's cores.
 _SINGLE_THREADED_PRODUCT = 200_000
 _PAIRS_AT_ONCE = 65_536
@@ -116,7 +117,7 @@ class Model:
         users, width = self.user_factors.shape
         header = _Header(users, width, self.arm_names, self.multiplicative, self.low, self.high)
         text = msgspec.json.encode(header)
-        text += b" " * (-len(text) % 8)  # aligns the arrays
+        text += b" " * (-len(text) % 8)  # The padding aligns the arrays.
         arrays = [
             np.ascontiguousarray(getattr(self, name), dtype).data
             for name, dtype, _ in _layout(header)

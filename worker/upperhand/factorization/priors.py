@@ -5,7 +5,7 @@ import numpy as np
 from upperhand.factorization.cells import Array
 
 _CERTAIN = 1e15
-_FIRST_GUESS_WORTH = 5.0  # in users or arms
+_FIRST_GUESS_WORTH = 5.0  # The first guess weighs as much as this many users or arms.
 _LEAST_SHARE_OF_FIRST_GUESS = 1e-4
 _RIDGE = 10.0
 
@@ -24,7 +24,7 @@ class Prior:
 
     @property
     def mean(self) -> Array:
-        """Where all covariates are 0."""
+        """The prior's mean where all covariates are 0."""
         return self._slopes[:1]
 
     def use(self, covariates: Array | None, known: Array, means: Array) -> None:

@@ -3,14 +3,13 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from upperhand.files import cells
+from upperhand.files import parsing
 from upperhand.files.relation import NAMES, Relation, literals
 from upperhand.files.spelling import Spelling
 from upperhand.runtime import limits
 from upperhand.runtime.user_keys import NO_USER_NAMES
 
-# How databases, spreadsheets and languages write a missing value. As a user it would be one very
-# busy person.
+# Databases, spreadsheets and languages write a missing value in these ways.
 MISSING = ("NULL", "null", r"\N", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None")
 BLANK = "blank"
 TOTALS = "it is a totals row: delete it"
@@ -78,15 +77,15 @@ def _text(cell: str, may_be_missing: bool) -> str:
 def _value(field: str, allowed: Allowed, spelling: Spelling) -> str:
     text = f"{field}_text"
     if field == "reward":
-        return cells.number(text, spelling.thousands, spelling.decimal_comma)
+        return parsing.number(text, spelling.thousands, spelling.decimal_comma)
     if field == "propensity":
-        return cells.number(text)
+        return parsing.number(text)
     if field == "time":
-        return cells.time(text, spelling)
+        return parsing.time(text, spelling)
     if field in spelling.whole_numbers:
-        text = cells.whole_number(text, allowed.arms if field == "arm" else ())
+        text = parsing.whole_number(text, allowed.arms if field == "arm" else ())
     if field == "user":
-        return f"CASE WHEN user_text NOT IN ({literals(NO_USER_NAMES)}) THEN {text} END"
+        return f"CASE WHEN NOT contains([{literals(NO_USER_NAMES)}], user_text) THEN {text} END"
     if field in ("arms", "exclude"):
         return f"try_cast(try_cast({text} AS JSON) AS VARCHAR[])"
     if field in EXPORT_TYPES:

@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
-from upperhand.files.cells import FALSEHOODS, TRUTHS
 from upperhand.files.headers import Wanted, is_export
+from upperhand.files.parsing import FALSEHOODS, TRUTHS
 from upperhand.files.query import MISSING
 from upperhand.files.relation import Relation, literal
 from upperhand.runtime.errors import BadInput

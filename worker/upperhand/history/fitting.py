@@ -40,8 +40,8 @@ class FitReport:
 
 
 @dataclass(frozen=True)
-class History:
-    """A file's usable rows, and what became of the others."""
+class UsableRows:
+    """The rows of a file that can be learned from or scored, and what became of the others."""
 
     rows: Rows
     left_out: dict[str, int]
@@ -92,7 +92,7 @@ def fit_files(
     )
 
 
-def read_history(path: Path, mapping: Mapping[str, str]) -> History:
+def read_history(path: Path, mapping: Mapping[str, str]) -> UsableRows:
     """A file's rows in time order. Rows with no time count as the earliest."""
     with open_log(path, mapping, required=["user"], optional=["propensity"]) as source:
         table, repeats = source.read()
@@ -119,7 +119,9 @@ def read_history(path: Path, mapping: Mapping[str, str]) -> History:
         user_keys=user_keys(users),
         arm_names=arms,
     )
-    return History(rows, {why: count for why, count in left_out.items() if count}, source.notes())
+    return UsableRows(
+        rows, {why: count for why, count in left_out.items() if count}, source.notes()
+    )
 
 
 def _settings(rows: Rows, method: str) -> Settings:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from upperhand.evaluation.arrays import array, numbered
 from upperhand.evaluation.clusters import Flags
 from upperhand.files import RowFile
-from upperhand.files.cells import POINT_ZERO
+from upperhand.files.parsing import POINT_ZERO
 from upperhand.history import row_ids
 from upperhand.history.row_ids import Keys
 from upperhand.runtime.user_keys import text_keys
