@@ -99,6 +99,21 @@ def test_an_id_that_comes_again_with_other_content_is_refused_rather_than_lost(s
         site.add("banner", "id,arm,reward\n2,a,1\n\n1,b,1\n2,a,0\n")
 
 
+def test_a_folder_of_parts_that_look_alike_is_added_whole_and_once(site):
+    (site.folder / "parts").mkdir()
+    for name, clicks in ("parts/0.csv", "0010"), ("parts/1.csv", "000"):
+        site.file("date,variant,clicked" + "".join(f"\n2024-01-31,a,{c}" for c in clicks), name)
+    paths = [site.folder / name for name in ("parts/0.csv", "parts", "parts/1.csv")]
+    assert [site.json("import", "banner", path)["added"] for path in paths] == [4, 3, 0]
+    assert site.totals("banner") == {"a": [7, 1, 1]}
+
+
+def test_empty_clicks_undefined_users_and_whole_numbers_are_logged_as_what_they_mean(site):
+    site.add("banner", "id,arm,click,user\n1,12.0,,undefined\n2,12,1,7.0\n")
+    logged = [(outcome.arm, outcome.reward, outcome.user) for outcome in site.log("banner")]
+    assert logged == [("12", 0, None), ("12", 1, "7")]
+
+
 def test_amounts_are_capped_as_live_ones_are(site):
     assert site.add("basket", "arm,amount\na,250\na,10\n")["capped"] == 1
     assert site.totals("basket") == {"a": [2, 110, 10_100]}

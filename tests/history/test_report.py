@@ -2,12 +2,15 @@ import asyncio
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from upperhand.config import Experiment
-from upperhand.evaluation.report import figures_of, lift_of
-from upperhand.log import table_of
+from upperhand.evaluation.report import LIFT_COLUMNS, figures_of, lift_of
+from upperhand.log import Omissions, segments, table_of
+from upperhand.log.builder import LogBuilder
 from upperhand.messages import Outcome, to_time
 from upperhand.runtime.errors import BadInput
+from upperhand.runtime.user_keys import text_keys
 from upperhand.store import catalog, lifecycle
 from upperhand.store.connection import Store
 
@@ -82,6 +85,19 @@ def test_visitors_who_could_not_be_held_out_are_not_compared():
     outcomes = traffic(best=0.5)
     eager = [Outcome("banner", f"x{o.id}", o.arm, 1, o.time, policy="ucb") for o in outcomes]
     assert lift_of(table_of(outcomes + eager), EXPERIMENT).verdict == "too early"
+
+
+@pytest.mark.parametrize("holdout", [False, True])
+def test_a_stored_user_named_undefined_changes_the_lift_no_more_than_no_user(holdout):
+    named = traffic(3000, best=0.5)
+    nobody = [replace(o, id=f"x{o.id}", user="undefined", reward=1, holdout=holdout) for o in named]
+    table = table_of(named + nobody)
+    keys = text_keys(table["user"].to_pylist())
+    table = table.set_column(table.column_names.index("user_key"), "user_key", [keys])
+    builder = LogBuilder(LIFT_COLUMNS, Omissions(), 0)
+    for _, segment in segments.encode("banner", table, 0):
+        builder.add_segment(segment)
+    assert lift_of(builder.finish(), EXPERIMENT) == lift_of(table_of(named), EXPERIMENT)
 
 
 def test_the_model_gets_credit_for_matching_users_but_not_for_the_better_arm():

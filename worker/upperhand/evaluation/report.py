@@ -150,8 +150,9 @@ class _Log:
         if not held.any():
             return None
         # Visitors with no name may behave differently, so they must be in both groups or neither.
-        if not (self.user_keys[held] == NO_USER).any():
-            rows &= self.user_keys != NO_USER
+        nameless = self.user_keys == NO_USER
+        if not ((nameless & held).any() and (nameless & rows & ~held).any()):
+            rows &= ~nameless
         # Leave out the time before the holdout was switched on, and after it was switched off.
         times = self.seconds[held]
         slack = 1 + 20 * np.ptp(times) / len(times)

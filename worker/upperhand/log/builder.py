@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from upperhand.log import segments
 from upperhand.log.omissions import Omissions
 from upperhand.log.schema import SCHEMA
-from upperhand.runtime.user_keys import NO_USER
+from upperhand.runtime.user_keys import NO_USER, NO_USER_NAMES, text_keys
+
+# Stored segments may hold the key of a name such as "undefined", which means no user.
+_NOBODY = text_keys(sorted(filter(None, NO_USER_NAMES)))
 
 
 class LogBuilder:
@@ -33,7 +36,8 @@ class LogBuilder:
         self._columns = list(SCHEMA.names if columns is None else columns)
         self._omissions, self._since, self._types = omissions, since, types or {}
         self._kept = list(dict.fromkeys([*self._columns, "identity"]))
-        self._erasing = len(omissions.erased) > 0 and bool({"user", "user_key"} & set(self._kept))
+        self._erasing = bool({"user", "user_key"} & set(self._kept))
+        self._nameless = np.union1d(omissions.erased, _NOBODY)
         self._needed = {*self._kept, "entered"}
         self._needed |= {"user_key"} if self._erasing else set()
         self._needed |= {"time"} if omissions.periods else set()
@@ -52,7 +56,7 @@ class LogBuilder:
         if self._omissions.periods:
             wanted &= self._omissions.admits(table["time"].to_numpy())
         if self._erasing:
-            table = without_users(table, self._omissions.erased)
+            table = without_users(table, self._nameless)
         table = table.select(self._kept)
         for name, narrow in self._types.items():
             table = _with(table, name, table[name].cast(narrow))
