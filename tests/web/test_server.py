@@ -121,7 +121,6 @@ async def test_half_sent_calls_give_way_to_whole_ones(client, monkeypatch, half_
     stuck = [asyncio.create_task(status_of((await client.send(half_sent))[0])) for _ in range(20)]
     dropped = asyncio.as_completed(stuck)
     assert {await next(dropped) for _ in range(17)} <= {503, None}
-    dropped.close()
     assert await client.call("/healthz") == 200
     assert await client.call(body=REQUEST + b" " * 300_000) == 200
     for task in stuck:
