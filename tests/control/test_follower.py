@@ -111,6 +111,18 @@ async def test_a_deleted_topic_is_made_again(clients, follower):
     assert (await read_control(clients)).erased.tolist() == [7]
 
 
+async def test_a_topic_that_is_unknown_for_a_moment_is_not_taken_for_lost(clients, follower, caplog):
+    await write_control(clients, PAUSE)
+    await follower.catch_up()
+    hidden, clients.topics = clients.topics, {}
+    with pytest.raises(Unreachable):
+        await follower.catch_up()
+    await follower.catch_up()
+    clients.topics = hidden
+    await follower.catch_up()
+    assert follower.state.arms and not caplog.records
+
+
 async def test_compaction_is_not_taken_for_a_loss(clients, follower, caplog):
     await write_control(clients, PAUSE, Checkpoint(1))
     await follower.catch_up()

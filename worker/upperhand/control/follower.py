@@ -91,7 +91,9 @@ class ControlFollower:
     async def _read_news(self) -> None:
         partition = self._partition
         self._exists = self._exists or bool(await self._reader.partitions([partition.topic]))
-        end = (await self._reader.end_offsets([partition]))[partition] if self._exists else 0
+        if not self._exists:
+            return  # a broker that has just started may not know it yet, so nothing is concluded
+        end = (await self._reader.end_offsets([partition]))[partition]
         if end == self.state.offset and not self._must_verify:
             return
         if end < self.state.offset or not await self._continue_to(end):
@@ -123,9 +125,9 @@ class ControlFollower:
         self._last, self.state.offset = stored, stored.offset + 1
 
     async def _write_back(self) -> None:
-        if self._lost:
+        if self.state.offset and not self._exists:
             await self._clients.ensure_topics()
-            await self.catch_up()  # what others have written since is newer, and must stand
+        elif self._lost:
             await write_control(self._clients, *self._lost.values())
 
 
