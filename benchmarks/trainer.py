@@ -94,9 +94,8 @@ def intake(service, arguments):
     values = list(map(msgspec.json.encode, outcomes_of("shop", table)))
     trainer = service.start("trainer")
     process, config = psutil.Process(trainer.pid), service.config
-    asyncio.run(
-        retrain(KafkaClients(config), "shop", wait=True)
-    )  # so that the timer is not due again
+    # After this run, no other is due during the measurement.
+    asyncio.run(retrain(KafkaClients(config), "shop", wait=True))
     sent, memory, started = 0, [], cpu(process)
     for _ in range(10):
         for _ in range(max(1, arguments.rows // 10 // AT_ONCE)):

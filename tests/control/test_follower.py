@@ -111,7 +111,9 @@ async def test_a_deleted_topic_is_made_again(clients, follower):
     assert (await read_control(clients)).erased.tolist() == [7]
 
 
-async def test_a_topic_that_is_unknown_for_a_moment_is_not_taken_for_lost(clients, follower, caplog):
+async def test_a_topic_that_is_unknown_for_a_moment_is_not_taken_for_lost(
+    clients, follower, caplog
+):
     await write_control(clients, PAUSE)
     await follower.catch_up()
     hidden, clients.topics = clients.topics, {}

@@ -13,7 +13,7 @@ from upperhand.log import read_log
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.streaming.admin import admin_client
-from upperhand.streaming.publisher import spread_of
+from upperhand.streaming.publisher import Parcel, spread_of
 from upperhand.streaming.topics import add_partitions, ensure_topics
 
 # They fall in different partitions, and both move when two partitions become five.
@@ -30,8 +30,16 @@ async def ids_in_changelog(rig, experiment):
 
 async def rows_trained_on(rig, experiment):
     """Training reads the trainer's own copy of the table."""
-    history = await asyncio.wait_for(retrain(rig.clients, experiment, wait=True), 200)
+    history = await asyncio.wait_for(retrain(rig.clients, experiment, wait=True), 120)
     return history.run.findings.rows
+
+
+def is_on_disk(rig, value):
+    files = [path for path in rig.config.data_dir.rglob("*") if path.is_file()]
+    try:
+        return any(value in path.read_bytes() for path in files)
+    except FileNotFoundError:  # RocksDB has just replaced it
+        return is_on_disk(rig, value)
 
 
 async def recreate(rig, topic):
@@ -61,8 +69,12 @@ async def test_each_outcome_is_logged_once_through_kills_and_a_deleted_data_dir(
     await rig.log(ratings("films", 10, first=20))
     assert len(await read_log(rig.clients, "films", ["reward"])) == 30
     shutil.rmtree(rig.config.data_dir)
+    changes = [b"deleted" * 10_000, b"kept" * 20_000, None], [b"old", b"new", b"old"]
+    async with rig.clients.publisher() as publisher:
+        await publisher.publish([Parcel(rig.config.topics.log, *changes, spread=0)])
     trainer = rig.start("trainer")
     assert await rows_trained_on(rig, "films") == 30
+    await until(lambda: is_on_disk(rig, b"kept" * 9) and not is_on_disk(rig, b"deleted" * 9))
 
     shutil.rmtree(rig.config.data_dir)
     await rig.log(ratings("films", 10, first=30))

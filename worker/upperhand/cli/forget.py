@@ -24,4 +24,6 @@ def forget(
     else:
         who = "1 user" if count == 1 else f"{count} users"
         out.print(f"Forgot {who}. Stored models checked: {models}.", soft_wrap=True)
-        out.print("Copies of their messages in Kafka expire with `retention`.", soft_wrap=True)
+        out.print(
+            "Copies of their messages in Kafka expire with each topic's retention.", soft_wrap=True
+        )

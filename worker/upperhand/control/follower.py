@@ -14,7 +14,6 @@ from upperhand.runtime.health import health
 from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.runs import Partition, Record
 
-_POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _POLLS_PER_VERIFICATION = 50
 
@@ -70,7 +69,7 @@ class ControlFollower:
             if self._failure:
                 raise Unreachable(str(self._failure))
 
-    async def follow(self) -> NoReturn:
+    async def follow(self, poll_seconds: float = 0.1) -> NoReturn:
         """Catches up for ever, through outages, and writes back any records that Kafka loses."""
         while True:
             try:
@@ -78,7 +77,7 @@ class ControlFollower:
                     await self.catch_up()
                     await self._write_back()
                     health.up("Kafka", seen_by="control")
-                    await asyncio.sleep(_POLL_SECONDS)
+                    await asyncio.sleep(poll_seconds)
                 self._must_verify = True
             except Unreachable as error:
                 health.down("Kafka", str(error), seen_by="control")

@@ -50,7 +50,9 @@ async def serve(clients: KafkaClients, overwrite_settings: bool) -> None:
             gauges.start(follower.state.experiments)
             log.info("keeping the log; HTTP on %s", config.http.trainer_bind)
             run_app = partial(_run_app, clients, follower, store, clock)
-            await run_together(follower.follow(), _keep_time(clock), _restarting(config, run_app))
+            await run_together(
+                follower.follow(poll_seconds=0.5), _keep_time(clock), _restarting(config, run_app)
+            )
 
 
 async def _keep_time(clock: BrokerClock) -> None:

@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import BadInput
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.purge import Purge
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition
 
@@ -30,6 +32,8 @@ _LISTED, _STORED = b"k", b"v"
 _CHECKED = b"\0checked"  # when the local copy last matched the changelog; never sent
 _ROLL = b"\0roll"  # never has a value
 _ROLL_EVERY = 3600.0
+_PURGED = b"\0purged"  # when deleted values were last removed from the files; never sent
+_PURGE_EVERY = 24 * 3600 * 1000
 _MEGABYTE = 1 << 20
 
 
@@ -39,6 +43,14 @@ class Moved(Exception):
 
 class CacheLost(Exception):
     """The local copy is gone or wrong. A new app will restore it from the changelog."""
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Whoever catches `CacheLost` logs it in one line, so Faust's tracebacks would be noise."""
+    return not (record.exc_info and isinstance(record.exc_info[1], CacheLost))
+
+
+logging.getLogger("faust").addFilter(_is_news)
 
 
 @contextmanager
@@ -64,6 +76,8 @@ def own_folder(parent: Path) -> Iterator[Path]:
 def _caching() -> Iterator[None]:
     try:
         yield
+    except CacheLost:
+        raise
     except Exception as error:  # RocksDB's errors have no class of their own
         raise CacheLost(f"RocksDB failed: {error}") from error
 
@@ -72,6 +86,10 @@ class _Store(rocksdb.Store):
     """The local copy of the table: one RocksDB database for each partition in hand."""
 
     logger = logging.getLogger("faust.stores")
+
+    @cached_property
+    def _purges(self) -> dict[int, Purge]:
+        return {}
 
     def _open_for_partition(self, partition: int) -> Any:
         """Values are large and compressed already: they go to files that compaction leaves be."""
@@ -116,8 +134,16 @@ class _Store(rocksdb.Store):
         for partition in (stored | self._dbs.keys()) - {tp.partition for tp in assigned}:
             self.discard(partition)
 
-    def discard(self, partition: int) -> None:
+    def purge(self, partition: int) -> None:
+        self._purges[partition] = Purge(self._db_for_partition(partition))
+
+    def release(self, partition: int) -> None:
+        if purge := self._purges.pop(partition, None):
+            purge.cancel()
         self._dbs.pop(partition, None)  # dropping the last reference closes it, and cannot fail
+
+    def discard(self, partition: int) -> None:
+        self.release(partition)
         shutil.rmtree(self.partition_path(partition), ignore_errors=True)
 
 
@@ -226,7 +252,11 @@ class Table(faust.Table):  # type: ignore[type-arg]
             self.data.set_persisted_offset(TP(*changelog), end - 1)
             self.data.change(partition, [(_CHECKED, b"%d" % milliseconds())])
         self._unconfirmed.pop(partition, None)
+        if abs(milliseconds() - int(self.read(partition, _PURGED) or 0)) > _PURGE_EVERY:
+            self.data.change(partition, [(_PURGED, b"%d" % milliseconds())])
+            self.data.purge(partition)
         return end > expected
 
     def close(self) -> None:
-        self.data._dbs.clear()
+        for partition in {*self.data._dbs, *self.data._purges}:
+            self.data.release(partition)

@@ -147,6 +147,7 @@ def _lower_priority() -> None:
 
 def main() -> None:
     _lower_priority()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # ends it quietly if the parent has gone
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that a stray print breaks no frame
     frames = _frames(sys.stdin.buffer)
