@@ -12,7 +12,7 @@ from upperhand import config, messages
 from upperhand.runtime import limits
 
 ROOT = Path(__file__).parents[1]
-KINDS = ["Request", "Selection", "Impression", "Reward", "Outcome", "Rejected"]
+MESSAGES = ["Request", "Selection", "Impression", "Reward", "Outcome", "Rejected"]
 SECTIONS = {
     "top": config.Config,
     "experiments": config.Experiment,
@@ -34,19 +34,21 @@ def content(description, schema):
 
 def one_or_many(name):
     one = {"$ref": f"#/components/schemas/{name}"}
-    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": limits.HTTP_BATCH}]}
+    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": limits.LIST_MESSAGES}]}
 
 
-def just(field, kind):
-    return {"type": "object", "properties": {field: {"type": kind}}, "required": [field]}
+def just(field, json_type):
+    return {"type": "object", "properties": {field: {"type": json_type}}, "required": [field]}
 
 
 def post(name, summary, takes, answers):
     refusals = {
         "400": "A message cannot be used. Nothing of the call was.",
         "401": "`http.token` is set, and the call does not have it.",
-        "403": "The call came from a web page, and `http.token` is not set.",
+        "403": "`http.token` is not set, and the call is from a web page or has a foreign `Host`.",
+        "408": "The call took too long to send.",
         "413": "The body or the batch is too large.",
+        "503": "Too many large calls are under way. Send it again.",
     }
     errors = {status: content(text, just("error", "string")) for status, text in refusals.items()}
     return {
@@ -55,7 +57,7 @@ def post(name, summary, takes, answers):
             "summary": summary,
             "security": [{"token": []}, {}],
             "requestBody": content("One, or a list.", one_or_many(takes)) | {"required": True},
-            "responses": dict(sorted((answers | errors).items())),
+            "responses": dict(sorted((errors | answers).items())),
         }
     }
 
@@ -63,8 +65,8 @@ def post(name, summary, takes, answers):
 def get(name, summary, **answers):
     text = {"text/plain": {"schema": {"type": "string"}}}
     responses = {
-        {"good": "200", "bad": "503"}[kind]: {"description": description, "content": text}
-        for kind, description in answers.items()
+        {"good": "200", "bad": "503"}[verdict]: {"description": description, "content": text}
+        for verdict, description in answers.items()
     }
     return {"get": {"operationId": name, "summary": summary, "responses": responses}}
 
@@ -73,7 +75,9 @@ def openapi():
     selected = {"200": content("In the requests' order.", one_or_many("Selection"))}
     sent = {
         "202": content("Kafka has it.", just("accepted", "integer")),
-        "503": content("Kafka did not confirm. Send it again.", just("error", "string")),
+        "503": content(
+            "Kafka did not confirm, or the service is busy. Send it again.", just("error", "string")
+        ),
     }
     return {
         "openapi": "3.1.0",
@@ -88,7 +92,7 @@ def openapi():
             "/readyz": get("readyz", "Readiness", good="Ready.", bad="What it waits for."),
         },
         "components": {
-            "schemas": components(KINDS[:4]),
+            "schemas": components(MESSAGES[:4]),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -113,7 +117,7 @@ def table_of(section: type[BaseModel]):
 
 def files():
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    documents = {f"{name.lower()}.json": dialect | components([name])[name] for name in KINDS}
+    documents = {f"{name.lower()}.json": dialect | components([name])[name] for name in MESSAGES}
     documents["openapi.json"] = openapi()
     texts = {
         ROOT / "schemas" / name: json.dumps(d, indent=2) + "\n" for name, d in documents.items()

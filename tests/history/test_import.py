@@ -9,6 +9,7 @@ from upperhand.history import row_ids
 from upperhand.history.importing import import_file
 from upperhand.messages import Outcome
 from upperhand.runtime.errors import BadInput
+from upperhand.streaming.clients import KafkaClients
 
 
 def rows(first, last):
@@ -65,7 +66,9 @@ def test_an_import_that_dies_half_way_is_finished_by_running_it_again(site, monk
         return lambda done: 1 / (step != "Importing")
 
     with pytest.raises(ZeroDivisionError):
-        asyncio.run(import_file(site.config, "banner", site.file(rows(0, 12)), {}, dying))
+        asyncio.run(
+            import_file(KafkaClients(site.config), "banner", site.file(rows(0, 12)), {}, dying)
+        )
     assert site.add("banner", rows(0, 12))["added"] == 8
     assert site.totals("banner") == {"a": [6, 2, 2], "b": [6, 2, 2]}
 
@@ -75,7 +78,9 @@ def test_imports_at_the_same_time_end_with_the_right_totals(site):
     files = [site.file(rows(n, n + 6), f"{n}.csv") for n in (0, 3, 6)]
 
     async def together():
-        await asyncio.gather(*(import_file(site.config, "banner", file, {}) for file in files))
+        await asyncio.gather(
+            *(import_file(KafkaClients(site.config), "banner", file, {}) for file in files)
+        )
 
     asyncio.run(together())
     assert site.totals("banner") == {"a": [6, 2, 2], "b": [6, 2, 2]}
@@ -92,6 +97,21 @@ def test_an_id_that_comes_again_with_other_content_is_refused_rather_than_lost(s
     assert site.add("banner", "id,arm,reward\n1,a,1\n1,a,1\n")["added"] == 1
     with pytest.raises(BadInput, match=r"line 4: the log has its id.*line 5: an earlier row"):
         site.add("banner", "id,arm,reward\n2,a,1\n\n1,b,1\n2,a,0\n")
+
+
+def test_a_folder_of_parts_that_look_alike_is_added_whole_and_once(site):
+    (site.folder / "parts").mkdir()
+    for name, clicks in ("parts/0.csv", "0010"), ("parts/1.csv", "000"):
+        site.file("date,variant,clicked" + "".join(f"\n2024-01-31,a,{c}" for c in clicks), name)
+    paths = [site.folder / name for name in ("parts/0.csv", "parts", "parts/1.csv")]
+    assert [site.json("import", "banner", path)["added"] for path in paths] == [4, 3, 0]
+    assert site.totals("banner") == {"a": [7, 1, 1]}
+
+
+def test_empty_clicks_undefined_users_and_whole_numbers_are_logged_as_what_they_mean(site):
+    site.add("banner", "id,arm,click,user\n1,12.0,,undefined\n2,12,1,7.0\n")
+    logged = [(outcome.arm, outcome.reward, outcome.user) for outcome in site.log("banner")]
+    assert logged == [("12", 0, None), ("12", 1, "7")]
 
 
 def test_amounts_are_capped_as_live_ones_are(site):

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from upperhand.cli.period import SinceOption, UntilOption, parse_period
-from upperhand.cli.shared import ConfigOption, JsonOption, MapOption, out, print_json, printable
+from upperhand.cli.shared import (
+    ConfigOption,
+    JsonOption,
+    MapOption,
+    load_clients,
+    out,
+    print_json,
+    printable,
+)
 from upperhand.runtime.errors import BadInput
 
 if TYPE_CHECKING:
@@ -40,18 +48,18 @@ def evaluate(
     import asyncio
     from dataclasses import asdict
 
-    from upperhand.config import load_config
     from upperhand.files import parse_mapping
     from upperhand.reports.evaluate import Question, evaluate_experiment, evaluate_file
 
     question = Question(target, max_weight, *parse_period(since, until))
     if pairs or experiment or _is_file(source, config):
-        owner = (load_config(config), experiment) if experiment else None
+        owner = (load_clients(config), experiment) if experiment else None
         found = evaluate_file(Path(source), parse_mapping(pairs), question, owner)
     else:
-        found = asyncio.run(evaluate_experiment(load_config(config), source, question))
+        found = asyncio.run(evaluate_experiment(load_clients(config), source, question))
     if as_json:
-        print_json({"target": target, **asdict(found.estimates), "left_out": found.left_out})
+        remarks = {"left_out": found.left_out, "notes": found.notes}
+        print_json({"target": target, **asdict(found.estimates), **remarks})
     else:
         _print(target, found)
 
@@ -64,7 +72,7 @@ def _is_file(source: str, config: Path | None) -> bool:
         if source in load_config(config).experiments:
             return False
     with suppress(OSError):  # too long for a file's name
-        return "/" in source or "." in source or Path(source).is_file()
+        return any(mark in source for mark in "/.*") or Path(source).exists()
     return False
 
 
@@ -72,7 +80,7 @@ def _print(target: str, found: "Evaluation") -> None:
     from rich.table import Table
 
     estimates = found.estimates
-    out.print(f"Reward a pull under {printable(target)}", style="bold")
+    out.print(f"Reward per pull under {printable(target)}", style="bold")
     table = Table("estimator", "value", "95% interval", box=None, pad_edge=False)
     for name, estimate in (
         ("IPS", estimates.ips),
@@ -93,3 +101,5 @@ def _print(target: str, found: "Evaluation") -> None:
         )
     for reason, count in found.left_out.items():
         out.print(f"Left out: {count:,} pulls ({reason}).")
+    for note in found.notes:
+        out.print(printable(note))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from upperhand.cli.shared import ConfigOption, JsonOption, out, print_json
+from upperhand.cli.shared import ConfigOption, JsonOption, load_clients, out, print_json
 
 
 def forget(
@@ -16,13 +16,14 @@ def forget(
     import asyncio
 
     from upperhand.admin.forget import forget
-    from upperhand.config import load_config
 
-    models = asyncio.run(forget(load_config(config), users))
+    models = asyncio.run(forget(load_clients(config), users))
     count = len(set(users))
     if as_json:
         print_json({"users": count, "models": models})
     else:
         who = "1 user" if count == 1 else f"{count} users"
         out.print(f"Forgot {who}. Stored models checked: {models}.", soft_wrap=True)
-        out.print("Copies of their messages in Kafka expire with `retention`.", soft_wrap=True)
+        out.print(
+            "Copies of their messages in Kafka expire with each topic's retention.", soft_wrap=True
+        )

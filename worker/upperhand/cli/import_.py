@@ -11,6 +11,7 @@ from upperhand.cli.shared import (
     ExperimentArgument,
     JsonOption,
     MapOption,
+    load_clients,
     out,
     print_json,
     printable,
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 def import_(
     experiment: ExperimentArgument,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, or compressed.")
+        Path,
+        typer.Argument(metavar="FILE", help="CSV, JSON Lines or Parquet, or a folder of parts."),
     ],
     pairs: MapOption = None,
     as_json: JsonOption = False,
@@ -35,14 +37,13 @@ def import_(
 
     from rich.progress import Progress, TextColumn
 
-    from upperhand.config import load_config
     from upperhand.files import parse_mapping
     from upperhand.history.importing import import_file
 
     columns = *Progress.get_default_columns(), TextColumn("{task.completed:,} rows")
     with steps(*columns) as step:
         mapping = parse_mapping(pairs)
-        result = asyncio.run(import_file(load_config(config), experiment, file, mapping, step))
+        result = asyncio.run(import_file(load_clients(config), experiment, file, mapping, step))
     if as_json:
         print_json(asdict(result))
     else:
@@ -56,8 +57,8 @@ def _print(experiment: str, result: "Imported") -> None:
     if result.excluded:
         out.print(f"{result.excluded:,} are from a period that `rebuild --exclude` left out.")
     out.print(f"Fields read: {', '.join(result.fields)}.")
-    if result.capped:
-        out.print(f"{result.capped:,} amounts were over max, and count as max.")
+    for note in result.notes:
+        out.print(printable(note))
     if result.erased:
         out.print(f"{result.erased:,} rows of erased users were added with no user.")
     if arms := result.arms_out_of_play:

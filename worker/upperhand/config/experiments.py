@@ -5,12 +5,14 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from upperhand.config.values import Bound, Duration, FieldPath, Name, Section, TopicName
-from upperhand.messages import KINDS
+from upperhand.messages import MESSAGE_TYPES
 from upperhand.policies import POLICIES
 from upperhand.runtime import limits
 
 
 class Arm(Section):
+    """An entry of `arms`: a name, or a table with more."""
+
     name: Name
     unit_reward: float = Field(1.0, gt=0, le=limits.REWARD)
 
@@ -21,6 +23,8 @@ class Arm(Section):
 
 
 class Experiment(Section):
+    """An `[experiments.NAME]` section."""
+
     model_config = ConfigDict(validate_default=True)
 
     arms: Annotated[list[Arm], Field(min_length=1, max_length=limits.ARMS_IN_EXPERIMENT)] | None = (
@@ -95,6 +99,8 @@ class Experiment(Section):
 
 
 class Input(Section):
+    """An `[[inputs]]` entry: how to read one type of message from an existing topic."""
+
     kind: Literal["request", "impression", "reward"] = Field(description="What the messages are.")
     topic: TopicName = Field(description="An existing topic.")
     experiment: Name | None = Field(None, description="The experiment of every message.")
@@ -104,11 +110,29 @@ class Input(Section):
     fields: dict[str, FieldPath] = Field(
         {}, description='Where each field is found: `{ id = "context.decision" }`.'
     )
+    decimal_scale: int | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="The decimal places of a reward that Debezium writes in base64 with no schema.",
+    )
+    start: Literal["end", "beginning"] | None = Field(
+        None,
+        description="Where a new input starts to read: `end` or `beginning`. "
+        "Default: the end for requests, else the beginning.",
+    )
+
+    @property
+    def starts_at_end(self) -> bool:
+        """Old requests would log pulls for arms that nobody saw, so they are skipped by default."""
+        return self.kind == "request" if self.start is None else self.start == "end"
 
     @model_validator(mode="after")
     def _maps_known_fields(self) -> Self:
-        fields = set(KINDS[self.kind].__struct_fields__)
+        fields = set(MESSAGE_TYPES[self.kind].__struct_fields__)
         if unknown := sorted(self.fields.keys() - fields):
             known = ", ".join(sorted(fields))
             raise ValueError(f"fields.{unknown[0]} is not a field of the {self.kind}: use {known}")
+        if self.decimal_scale is not None and self.kind != "reward":
+            raise ValueError("decimal_scale applies to rewards only")
         return self

@@ -15,7 +15,7 @@ from upperhand.evaluation.clusters import Codes, Flags, Floats, clustered_varian
 
 ERROR_RATE = 0.05
 MIN_USERS = 30
-# The mixture's width, in standard deviations of one reward. It sets where the interval is
+# This is the mixture's width, in standard deviations of one reward. It sets where the interval is
 # tightest (near 1,000 pulls in the smaller group), not whether it is valid.
 TYPICAL_EFFECT = 0.1
 # A difference nearer zero than this is not worth waiting for, so the forecast stops there.
@@ -24,6 +24,8 @@ NEGLIGIBLE_EFFECT = 0.005
 
 @dataclass(frozen=True)
 class Group:
+    """The policy's side of the comparison, or the holdout's."""
+
     users: int
     pulls: int
     mean: float
@@ -31,7 +33,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Lift:
-    """Reward a pull under the policy, less that in the holdout."""
+    """The extra reward per pull under the policy, against the holdout."""
 
     policy: Group
     holdout: Group
@@ -76,7 +78,7 @@ def measure_lift(
         return lift
 
     # A small holdout that happens to have few rewards understates its own variance. The variance
-    # that both groups would share if there were no lift does not, so take the larger.
+    # that both groups would share if there were no lift does not, so the larger is taken.
     own = clustered_variance(contrast * (centred - difference * contrast), clusters)
     shared = clustered_variance(np.sqrt(held_share * (1 - held_share))[period] * centred, clusters)
     error = math.sqrt(max(own, shared)) / information

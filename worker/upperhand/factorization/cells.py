@@ -31,7 +31,8 @@ _REWARDS_A_CELL, _MOST_RARITY, _LONGEST_STRIDE = 0.2, 25, 32
 def kernel(function: _Function) -> _Function:
     """Compiles on first use, keeps the result on disk, and releases the GIL while it runs."""
     options = {"nogil": True, "cache": True, "error_model": "numpy"}
-    fastmath = {"reassoc", "contract", "nsz", "arcp", "afn"}  # NaN must survive, to be noticed
+    # These leave out the flags that would let a NaN vanish unnoticed.
+    fastmath = {"reassoc", "contract", "nsz", "arcp", "afn"}
     return cast(_Function, numba.njit(function, fastmath=fastmath, **options))  # type: ignore
 
 
@@ -64,7 +65,7 @@ class Cells:
 
     @cached_property
     def users(self) -> Array:
-        """Those that have a cell."""
+        """The users who have a cell."""
         return np.flatnonzero(self.user_pulls)
 
     @property
@@ -112,7 +113,7 @@ def _cores() -> int:
 
 
 def _read_only(column: Array, dtype: type) -> Array:
-    """Numba compiles once for each kind of array, so give it only one kind."""
+    """Numba compiles once for each type of array, so it is given only one type."""
     view: Array = np.ascontiguousarray(column, dtype).view()
     view.flags.writeable = False
     return view

@@ -17,14 +17,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from upperhand.config import Config, Experiment
-from upperhand.control.topic import read_control, write_control
+from upperhand.config import Experiment
+from upperhand.control import records
+from upperhand.control.follower import ControlFollower, read_control
+from upperhand.control.seeding import read_experiment
+from upperhand.control.writer import write_control
 from upperhand.evaluation.arrays import imported_totals
 from upperhand.evaluation.clusters import Flags
-from upperhand.files import EVERY_FIELD, RowFile, open_rows
+from upperhand.files import EVERY_FIELD, RowFile
 from upperhand.files.writer import rfc_3339
-from upperhand.history import import_plan, row_ids
-from upperhand.history.import_plan import Survey
+from upperhand.history import row_ids
+from upperhand.history.file_log import open_log
+from upperhand.history.import_plan import LOG_COLUMNS, ImportPlan
 from upperhand.log import read_log, read_omissions
 from upperhand.messages import Outcome
 from upperhand.recovery.startup import open_ledger
@@ -34,9 +38,8 @@ from upperhand.store.connection import Store
 from upperhand.store.imports import leave_mark, next_turn, set_imported
 from upperhand.store.mirror import Mirror
 from upperhand.store.roster import Roster
-from upperhand.streaming.publisher import Parcel, Publisher
-
-LOG_COLUMNS = ("identity", "arm", "reward", "imported", "unprompted")
+from upperhand.streaming.clients import KafkaClients
+from upperhand.streaming.publisher import Parcel
 
 Progress = Callable[[str, int | None], Callable[[int], None]]
 """Starts a step, given its name and its number of rows if known; returns what advances it."""
@@ -44,6 +47,8 @@ Progress = Callable[[str, int | None], Callable[[int], None]]
 
 @dataclass(frozen=True)
 class Imported:
+    """What an import did with a file's rows."""
+
     rows: int
     added: int
     repeats: int
@@ -56,64 +61,68 @@ class Imported:
     erased: int
     """Rows that were added without their user."""
     arms_out_of_play: list[str]
+    notes: list[str]
 
 
 async def import_file(
-    config: Config,
+    clients: KafkaClients,
     name: str,
     path: Path,
     mapping: Mapping[str, str],
     progress: Progress = lambda step, rows: lambda done: None,
 ) -> Imported:
-    experiment = config.experiment(name)
-    rewards = import_plan.rewards_for(experiment)
-    with open_rows(path, mapping, optional=EVERY_FIELD, rewards=rewards) as file:
-        found = import_plan.survey(file, experiment, progress("Checking", None))
-        async with Store(config) as store:
-            mirror = await open_ledger(config, store)
+    experiment = await read_experiment(clients, name)
+    with open_log(path, mapping, experiment, optional=EVERY_FIELD) as source:
+        file, found = source.file, ImportPlan.of(source, progress("Checking", None))
+        async with Store(clients.config) as store:
+            mirror = await open_ledger(clients.config, store)
             with store.reaching():
-                return await _add(config, name, file, found, mirror, progress)
+                return await _add(clients, name, experiment, file, found, mirror, progress)
 
 
 async def _add(
-    config: Config, name: str, file: RowFile, found: Survey, mirror: Mirror, progress: Progress
+    clients: KafkaClients,
+    name: str,
+    experiment: Experiment,
+    file: RowFile,
+    found: ImportPlan,
+    mirror: Mirror,
+    progress: Progress,
 ) -> Imported:
     progress("Comparing with the log", None)
-    out_of_play = _arms_out_of_play(file, found, config.experiment(name), mirror.rosters[name])
-    earlier = {
-        int(key[2]): int(value["rows"])
-        for key, value in (await read_control(config)).items()
-        if key[:2] == ("import", name) and len(key) == 3
-    }
-    digest = await asyncio.to_thread(found.name_rows, earlier)
+    out_of_play = _arms_out_of_play(file, found, experiment, mirror.rosters[name])
+    files = (await read_control(clients)).all_of(records.ImportedFile)
+    earlier = {known.digest: known.rows for known in files if known.experiment == name}
+    digests = await asyncio.to_thread(found.name_rows, earlier)
     turn = await next_turn(mirror, name)
-    log = await read_log(config, name, LOG_COLUMNS)
-    new = await asyncio.to_thread(import_plan.new_rows, file, found, log)
-    admitted = (await read_omissions(config)).admits(found.rows["time"].to_numpy())
+    log = await read_log(clients, name, LOG_COLUMNS)
+    new = await asyncio.to_thread(found.new_rows, log)
+    admitted = (await read_omissions(clients)).admits(found.rows["time"].to_numpy())
     new &= admitted
     totals = imported_totals(log.filter(log["imported"]), found.rows.filter(new))
     del log
 
     erased = 0
     if new.any():
-        if digest is not None:
-            await write_control(config, {("import", name, str(digest)): {"rows": len(new)}})
-        erased = await _publish(config, name, file, found, new, progress("Importing", len(new)))
+        for digest, rows in digests.items():
+            await write_control(clients, records.ImportedFile(name, digest, rows))
+        erased = await _publish(clients, name, file, found, new, progress("Importing", len(new)))
     while not await set_imported(mirror, name, turn, totals):
         # Another import ended meanwhile, and the log now has the rows of both.
         turn = await next_turn(mirror, name)
-        log = await read_log(config, name, LOG_COLUMNS)
+        log = await read_log(clients, name, LOG_COLUMNS)
         totals = imported_totals(log.filter(log["imported"]))
     # By this a selector can tell whether Redis has lost the totals since.
     await leave_mark(mirror, mark := secrets.token_hex(8))
-    await write_control(config, {("imported", name): {"mark": mark}})
-    added, excluded, fields = int(new.sum()), int((~admitted).sum()), list(file.relation.cells)
+    await write_control(clients, records.Imported(name, mark))
+    added, excluded, fields = int(new.sum()), int((~admitted).sum()), file.fields
     repeats = len(new) - added - excluded
-    return Imported(len(new), added, repeats, excluded, fields, found.capped, erased, out_of_play)
+    capped, notes = found.source.capped, found.source.notes()
+    return Imported(len(new), added, repeats, excluded, fields, capped, erased, out_of_play, notes)
 
 
 def _arms_out_of_play(
-    file: RowFile, found: Survey, experiment: Experiment, roster: Roster
+    file: RowFile, found: ImportPlan, experiment: Experiment, roster: Roster
 ) -> list[str]:
     arms = found.rows["arm"].chunk(0).dictionary.to_pylist()
     if len({*arms, *roster.arms}) > limits.ARMS_IN_EXPERIMENT:
@@ -133,30 +142,31 @@ def _arms_out_of_play(
 
 
 async def _publish(
-    config: Config,
+    clients: KafkaClients,
     name: str,
     file: RowFile,
-    found: Survey,
+    found: ImportPlan,
     new: Flags,
     advance: Callable[[int], None],
 ) -> int:
     """Returns how many rows were an erased user's."""
-    erased_keys = (await read_omissions(config)).erased
     start = erased = 0
-    async with Publisher(config, compression="zstd") as publisher:
-        for columns, _ in import_plan.outcome_columns(file, config.experiment(name)):
-            rows = slice(start, start := start + len(columns["arm"]))
+    async with clients.publisher("zstd") as publisher, ControlFollower(clients) as follower:
+        for _, batch in found.source.batches():
+            columns = dict(zip(batch.column_names, batch.columns, strict=True))
+            rows = slice(start, start := start + len(batch))
             file.check_unchanged()
             if new[rows].any():
                 made = row_ids.as_ids(found.generated[rows])
                 columns["id"] = pc.coalesce(columns["id"], made) if "id" in columns else made
-                if len(erased_keys) and "user" in columns:
+                await follower.catch_up()  # a user may be erased during a long import
+                if len(erased_keys := follower.state.erased) and "user" in columns:
                     gone = np.isin(row_ids.keys_of(columns["user"]), erased_keys) & new[rows]
                     columns["user"] = pc.if_else(gone, None, columns["user"])
                     erased += int(gone.sum())
                 values = _messages(name, pa.table(columns).filter(new[rows]))
                 await publisher.publish(
-                    [Parcel.keyed(config.topics.outcomes, name.encode(), values)]
+                    [Parcel.keyed(clients.config.topics.outcomes, name.encode(), values)]
                 )
             advance(rows.stop - rows.start)
     file.check_unchanged()

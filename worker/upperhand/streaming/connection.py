@@ -19,14 +19,18 @@ from aiokafka.protocol.metadata import MetadataRequest
 from upperhand.config import Kafka, parse_address
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.streaming.aiokafka_patches import mend_writes
+from upperhand.streaming.failover import FAILURES as FAILURES
+from upperhand.streaming.failover import install_failover
 
 REQUEST_TIMEOUT = 15.0
+FAILOVER_TIMEOUT = 30.0
+"""How long a call goes on trying. A cluster takes up to half of it to drop a frozen broker."""
 PROBE_TIMEOUT = 5.0
-FAILURES = (KafkaError, OSError, asyncio.TimeoutError)
 
 # In a command that sets up no logging, Python would print each failed attempt beside our one line.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 mend_writes()
+install_failover()
 
 
 def client_settings(kafka: Kafka) -> dict[str, Any]:
@@ -50,6 +54,8 @@ def _tls(kafka: Kafka) -> ssl.SSLContext:
     password = kafka.ssl_key_password.get_secret_value() if kafka.ssl_key_password else ""
     try:
         context = ssl.create_default_context(cafile=kafka.ssl_ca_location)
+        # From Python 3.13 this is on, and refuses an authority made by a plain `openssl req -x509`.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if kafka.ssl_certificate_location:
             context.load_cert_chain(
                 kafka.ssl_certificate_location, kafka.ssl_key_location, password

@@ -17,9 +17,12 @@ from faust.types import TP, ConsumerMessage, Message
 
 from upperhand.runtime.health import health
 from upperhand.streaming.connection import FAILURES, describe
+from upperhand.streaming.driver import PATIENCE, GroupConsumer
 from upperhand.streaming.fetch import Fetch, Pace, TimeOrder
-from upperhand.streaming.member import PATIENCE, Member
 from upperhand.streaming.runs import Partition, Record, Run, take_runs
+from upperhand.streaming.stalls import FetchState, StallWatch
+
+_CHECK_EVERY = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +40,19 @@ class Delivery:
             self.handled.set_result(False)
 
 
-class WholeFetchConsumer(Member):
+class WholeFetchConsumer(GroupConsumer):
+    """Delivers one fetch at a time, and commits its offsets once the agent has handled it."""
+
     def __post_init__(self) -> None:
         self._held: dict[Partition, Run] = {}
         self._handling: dict[Partition, int] = {}
         self._uncommitted: dict[Partition, int] = {}
         self._delivery: Delivery | None = None
         self._next_tick = 0.0
-        self._pace = Pace(self.app.pace)
-        self._order = TimeOrder(self.app.leading)
+        self._next_check = 0.0
+        self._stalls = StallWatch()
+        self._pace = Pace(self.options.pace)
+        self._order = TimeOrder(self.options.leading)
 
     async def _drain_messages(self, fetcher: Any) -> None:
         # Faust takes a stop that comes during a rebalance for a crash.
@@ -71,13 +78,16 @@ class WholeFetchConsumer(Member):
         wanted = active.difference(self._held) if self._held else active
         try:
             wait = 0.1 if self._held else 0.25
-            self._held.update(await take_runs(self.kafka, wanted, wait, self._pace.after))
+            fetched, errors = await take_runs(self.kafka, wanted, wait, self._pace.after)
         except FAILURES as error:
-            health.down("Kafka", describe(self.app.config.kafka, error), seen_by="fetch")
+            health.down("Kafka", describe(self.options.kafka, error), seen_by="fetch")
             await asyncio.sleep(0.5)
         else:
             health.up("Kafka", seen_by="fetch")
-        if self._held or self._fetches_are_answered():
+            self._held |= fetched
+            self._rest(errors)
+        self._check_stalls()
+        if self._held or self._has_fetched():
             health.beat("consume")
         unread = (
             Partition(*partition)
@@ -85,13 +95,33 @@ class WholeFetchConsumer(Member):
             if (state.lso or 0) > (state._position or 0)
         )
         runs = self._order.take(self._held, unread)
-        if self.app.tick and time.monotonic() > self._next_tick:
-            self._next_tick = time.monotonic() + self.app.tick
+        if self.options.tick and time.monotonic() > self._next_tick:
+            self._next_tick = time.monotonic() + self.options.tick
             changelogs = self.app.tables.changelog_topics
             for partition, at in self.handled_up_to().items():
                 if partition.topic not in changelogs:
                     runs.setdefault(partition, Run(at, at, []))
         return runs
+
+    def _rest(self, errors: Mapping[Partition, Exception]) -> None:
+        """Fetches these partitions again only after a while, so that the others keep their pace."""
+        for partition, error in errors.items():
+            self._stalls.note_error(partition, error)
+            if state := self._states().get(partition):
+                state.pause()
+                self.loop.call_later(_CHECK_EVERY, state.resume)
+
+    def _check_stalls(self) -> None:
+        if time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + _CHECK_EVERY
+        states = {
+            Partition(*partition): FetchState(s._position, s.lso, s.highwater, s.timestamp)
+            for partition, s in self._states().items()
+            if TP(*partition) in self._active_partitions and partition not in self._held
+        }
+        missing = [name for name in self.kafka.subscription() if not self.topic_partitions(name)]
+        self._stalls.check(states, missing)
 
     async def _deliver(self, runs: dict[Partition, Run]) -> None:
         generation = self.app.consumer_generation_id
@@ -124,6 +154,10 @@ class WholeFetchConsumer(Member):
             self._uncommitted.pop(partition, None)
             with contextlib.suppress(IllegalStateError):  # no longer ours
                 self.kafka.seek(TopicPartition(*partition), run.start)
+
+    async def on_stop(self) -> None:
+        await super().on_stop()
+        self._stalls.check({})  # The trainer may start another app in this process.
 
     def forget_positions(self) -> None:
         self._held.clear()
@@ -174,7 +208,7 @@ class WholeFetchConsumer(Member):
         return {key: pending.get(key, position) for key, position in positions.items()}
 
     def lag(self) -> dict[Partition, int]:
-        return {key: max(self._end(key) - at, 0) for key, at in self.handled_up_to().items()}
+        return {key: max(self.end_offset(key) - at, 0) for key, at in self.handled_up_to().items()}
 
     async def _recover(self, tp: TP, records: Iterable[Record], generation: int) -> None:
         """A rebalance empties Faust's queue, so a record sent on after one would leave a gap."""

@@ -6,19 +6,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, islice, repeat
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch
 
 from upperhand.config import Config
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
-from upperhand.streaming.connection import REQUEST_TIMEOUT, bootstrap, client_settings, reaching
-from upperhand.streaming.runs import Headers
+from upperhand.streaming.connection import (
+    FAILOVER_TIMEOUT,
+    REQUEST_TIMEOUT,
+    bootstrap,
+    client_settings,
+    reaching,
+)
+from upperhand.streaming.runs import LOG_APPEND_TIME, Headers, Partition
 
 BATCH_BYTES = 512 * 1024
+_CODECS = {"gzip": DefaultRecordBatch.CODEC_GZIP, "zstd": DefaultRecordBatch.CODEC_ZSTD}
 
 
 @dataclass(slots=True)
@@ -37,6 +46,14 @@ class Parcel:
         return cls(topic, values, [key] * len(values), spread=spread_of(key))
 
 
+class Receipt(NamedTuple):
+    """What the broker confirms of the last record that a call wrote to one partition."""
+
+    offset: int
+    append_time: int | None
+    """The broker's timestamp. None if the topic keeps its producers' timestamps."""
+
+
 @lru_cache(maxsize=8192)
 def spread_of(key: bytes) -> int:
     hashed: int = murmur2(key)
@@ -44,9 +61,19 @@ def spread_of(key: bytes) -> int:
 
 
 class Publisher:
-    def __init__(self, config: Config, compression: Literal["lz4", "zstd"] | None = None) -> None:
+    """An idempotent producer, which connects again by itself after a failure.
+
+    It compresses with gzip by default, because every Kafka client can read that.
+    """
+
+    RETRY_AFTER = 0.5
+
+    def __init__(self, config: Config, compression: Literal["gzip", "zstd"] = "gzip") -> None:
         self._kafka = config.kafka
-        self._compression = compression
+        self._codec = _CODECS[compression]
+        # The log's segments and the models are dense already.
+        dense = config.topics.log, config.topics.models
+        self._codecs = dict.fromkeys(dense, DefaultRecordBatch.CODEC_NONE)
         self._producer: AIOKafkaProducer | None = None
         self._connecting = asyncio.Lock()
         self._waiting: set[object] = set()
@@ -58,7 +85,7 @@ class Publisher:
     async def __aexit__(self, *_: object) -> None:
         await self._discard(self._producer)
 
-    async def publish(self, parcels: Iterable[Parcel]) -> None:
+    async def publish(self, parcels: Iterable[Parcel]) -> dict[Partition, Receipt]:
         """Raises `Unreachable` if Kafka does not confirm. Some records may have arrived even so."""
         producer = self._producer
         try:
@@ -66,14 +93,13 @@ class Publisher:
                 producer = producer or await self._connect()
                 deliveries = []
                 for (topic, partition), own in (await _by_partition(producer, parcels)).items():
-                    for batch in _batches(producer, own):
+                    for batch in _batches(own, self._codecs.get(topic, self._codec)):
                         sent = await producer.send_batch(batch, topic, partition=partition)
                         # Of several that fail together only the first is awaited.
                         sent.add_done_callback(_retrieve)
-                        deliveries.append(sent)
-                async with asyncio.timeout(2 * REQUEST_TIMEOUT):
-                    for delivery in deliveries:
-                        await delivery
+                        deliveries.append((sent, batch.record_count()))
+                async with asyncio.timeout(FAILOVER_TIMEOUT):
+                    return dict([_receipt(await sent, size) for sent, size in deliveries])
         except Unreachable:
             # After a failed batch an idempotent producer's sequence numbers have a hole.
             await self._discard(producer)
@@ -99,7 +125,7 @@ class Publisher:
                 await self.publish(parcels)
             except Unreachable as error:
                 health.down("Kafka", str(error), seen_by="publisher")
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(self.RETRY_AFTER)
             else:
                 health.up("Kafka", seen_by="publisher")
                 return
@@ -111,8 +137,6 @@ class Publisher:
                     **client_settings(self._kafka),
                     enable_idempotence=True,
                     max_batch_size=BATCH_BYTES,
-                    compression_type=self._compression,
-                    metadata_max_age_ms=30_000,
                 )
                 try:
                     async with asyncio.timeout(REQUEST_TIMEOUT):
@@ -122,6 +146,8 @@ class Publisher:
                     raise
                 # It is for transactions, and without one it fails. A failed producer is discarded.
                 producer._txn_manager.fatal_error = lambda _: None
+                # This bounds the wait for room in a partition's queue, and no single request.
+                producer._request_timeout_ms = int(FAILOVER_TIMEOUT * 1000)
                 self._producer = producer
             return self._producer
 
@@ -136,6 +162,11 @@ class Publisher:
         if self._producer is producer:
             self._producer = None
         await client.close()
+
+
+def _receipt(batch: Any, size: int) -> tuple[Partition, Receipt]:
+    append_time = batch.timestamp if batch.timestamp_type == LOG_APPEND_TIME else None
+    return Partition(batch.topic, batch.partition), Receipt(batch.offset + size - 1, append_time)
 
 
 def _retrieve(delivery: asyncio.Future[Any]) -> None:
@@ -157,7 +188,7 @@ async def _by_partition(
     return groups
 
 
-def _batches(producer: AIOKafkaProducer, parcels: list[Parcel]) -> Iterator[Any]:
+def _batches(parcels: list[Parcel], codec: int) -> Iterator[Any]:
     keys: list[bytes | None] = []
     values: list[bytes | None] = []
     headers: list[Headers] = []
@@ -167,7 +198,7 @@ def _batches(producer: AIOKafkaProducer, parcels: list[Parcel]) -> Iterator[Any]
         headers += parcel.headers or [[]] * len(parcel.values)
     done = 0
     while done < len(values):
-        batch = producer.create_batch()
+        batch = BatchBuilder(BATCH_BYTES, codec)
         # The compiled builder, called with no Python step a record. It returns None when full.
         appended = map(
             batch._builder.append,

@@ -1,7 +1,6 @@
 """The /v1 routes."""
 
-import hmac
-import ipaddress
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
@@ -11,58 +10,34 @@ import msgspec
 from aiohttp import web
 
 from upperhand import metrics
-from upperhand.config import Config, parse_address
-from upperhand.inputs.checks import DECODING_ERRORS, SURELY_SMALL, Unusable, check_shape
-from upperhand.inputs.decoding import M
+from upperhand.config import Config
+from upperhand.inputs.checks import Unusable, decode_one, may_hold_long_integer
+from upperhand.inputs.records import TooManyMessages, is_list, split_list
+from upperhand.inputs.values import M, MessageReader
 from upperhand.messages import Impression, Request, Reward
 from upperhand.runtime import limits
-from upperhand.runtime.errors import BadInput, Unreachable
-from upperhand.selector.admission import check_arms, check_reward, settle_experiment
-from upperhand.selector.direct import Direct
-from upperhand.selector.forwarding import Forwarder
-from upperhand.selector.recovery import Keeper
-from upperhand.selector.rendering import encode
-
-JSON = "application/json"
+from upperhand.runtime.errors import Unreachable
+from upperhand.web.access import check_token
+from upperhand.web.backend import Backend
+from upperhand.web.calls import Refused, json_response, read_body
 
 
-def check_exposure(config: Config) -> None:
-    if not (config.http.token or _is_loopback(parse_address(config.http.bind).host)):
-        raise BadInput(
-            f"http.token: required, because http.bind {config.http.bind} is not loopback"
-        )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def routes(
-    config: Config, keeper: Keeper, direct: Direct, forwarder: Forwarder
-) -> list[web.RouteDef]:
+def routes(config: Config, backend: Backend) -> list[web.RouteDef]:
     async def select(requests: list[Request]) -> list[Any]:
         started = time.perf_counter()
-        selections = await direct.select(requests) if requests else []
+        selections = await backend.select(requests) if requests else []
         metrics.HTTP_LATENCY.observe(time.perf_counter() - started)
         return list(map(msgspec.Raw, selections))
 
     topics = config.topics
     handlers: dict[str, _Route[Any]] = {
-        "select": _Route(Request, select, config, keeper),
+        "select": _Route(Request, select, config, backend),
         "impressions": _Route(
-            Impression, partial(forwarder.send, topics.impressions), config, keeper
+            Impression, partial(backend.forward, topics.impressions), config, backend
         ),
-        "rewards": _Route(Reward, partial(forwarder.send, topics.rewards), config, keeper),
+        "rewards": _Route(Reward, partial(backend.forward, topics.rewards), config, backend),
     }
     return [web.post(f"/v1/{name}", route.handle) for name, route in handlers.items()]
-
-
-class _Refused(Exception):
-    def __init__(self, status: int, reason: str) -> None:
-        self.status, self.reason = status, reason
 
 
 class _Route(Generic[M]):
@@ -70,68 +45,59 @@ class _Route(Generic[M]):
 
     def __init__(
         self,
-        kind: type[M],
+        message_type: type[M],
         use: Callable[[list[M]], Awaitable[list[Any] | None]],
         config: Config,
-        keeper: Keeper,
+        backend: Backend,
     ) -> None:
-        self._decode = msgspec.json.Decoder(kind | list[kind]).decode  # type: ignore[valid-type]
+        self._strict = msgspec.json.Decoder(message_type | list[message_type])  # type: ignore[valid-type]
+        self._reader: MessageReader[M] = MessageReader(message_type)
         self._use: Callable[[list[M]], Awaitable[list[Any] | None]] = use
-        self._keeper = keeper
-        token = config.http.token
-        self._token = token and token.get_secret_value().encode()
+        self._backend = backend
+        self._http = config.http
 
     async def handle(self, call: web.Request) -> web.Response:
-        headers = None
         try:
-            self._authorise(call)
-            status, answer = await self._answer(await call.read())
-        except _Refused as refusal:
-            status, answer = refusal.status, {"error": refusal.reason}
-            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-        except web.HTTPRequestEntityTooLarge:
-            status, answer = 413, {"error": f"the body exceeds {limits.HTTP_BODY_BYTES} bytes"}
+            check_token(call, self._http)
+            response = json_response(*await self._answer(await read_body(call)))
+        except Refused as refusal:
+            response = refusal.response()
         except Unreachable as error:
-            status, answer = 503, {"error": str(error)}
-        _calls(call.path, status).inc()
-        return web.Response(body=encode(answer), status=status, content_type=JSON, headers=headers)
-
-    def _authorise(self, call: web.Request) -> None:
-        if self._token:
-            scheme, _, token = call.headers.get("Authorization", "").partition(" ")
-            offered = token.strip().encode(errors="replace")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(offered, self._token):
-                raise _Refused(401, "send the token as `Authorization: Bearer TOKEN`")
-        elif "Origin" in call.headers:
-            # Any web page could otherwise post to a service on its reader's own machine.
-            raise _Refused(403, "calls from a web page need `http.token` to be set")
+            response = Refused(503, str(error)).response()
+        _calls(call.path, response.status).inc()
+        return response
 
     async def _answer(self, body: bytes) -> tuple[int, Any]:
+        many = is_list(body)
         try:
-            if len(body) > SURELY_SMALL:
-                check_shape(body, limits.HTTP_BODY_BYTES)
-            decoded = self._decode(body)
-        except (Unusable, *DECODING_ERRORS) as error:
-            raise _Refused(400, str(error)) from None
-        many = isinstance(decoded, list)
-        messages = decoded if many else [decoded]
-        if len(messages) > limits.HTTP_BATCH:
-            raise _Refused(413, f"a call takes at most {limits.HTTP_BATCH} messages")
-        experiments = self._keeper.session.experiments
-        for place, message in enumerate(messages):
-            try:
-                if len(body) > limits.MESSAGE_BYTES:
-                    check_shape(encode(message))
-                settle_experiment(message, experiments)
-                if isinstance(message, Reward):
-                    check_reward(message, experiments)
-                check_arms(message, experiments)
-            except Unusable as error:
-                raise _Refused(400, f"{error} - at `$[{place}]`" if many else str(error)) from None
+            messages = self._decode(body, many)
+            await self._backend.check(messages)
+        except Unusable as error:
+            where = f" - at `$[{error.place}]`" if many else ""
+            raise Refused(400, f"{error}{where}") from None
         answers = await self._use(messages)
         if answers is None:
             return 202, {"accepted": len(messages)}
         return 200, answers if many else answers[0]
+
+    def _decode(self, body: bytes, many: bool) -> list[M]:
+        with contextlib.suppress(Unusable):
+            decoded = decode_one(self._strict, body)
+            messages: list[M] = decoded if many else [decoded]
+            if len(messages) <= limits.LIST_MESSAGES and not may_hold_long_integer(body):
+                return messages
+        try:
+            items = split_list(body) if many else [body]
+        except Unusable as error:
+            raise Refused(413 if isinstance(error, TooManyMessages) else 400, str(error)) from None
+        messages = []
+        try:
+            for item in items:
+                messages.append(self._reader.read(item))
+        except Unusable as error:
+            error.place = len(messages)
+            raise
+        return messages
 
 
 @cache

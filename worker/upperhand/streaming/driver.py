@@ -5,9 +5,11 @@ Faust's own driver runs aiokafka in a second thread, and stops the app when a co
 
 import asyncio
 import logging
+import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
@@ -15,22 +17,32 @@ from faust.transport.consumer import Consumer
 from faust.types import TP
 from mode import Service
 
-from upperhand.runtime.clock import milliseconds
+from upperhand.config import Kafka
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
 from upperhand.streaming.aiokafka_patches import close_consumer, has_died
-from upperhand.streaming.connection import FAILURES, client_settings, describe
+from upperhand.streaming.connection import FAILOVER_TIMEOUT, FAILURES, client_settings, describe
 from upperhand.streaming.runs import Partition
-
-if TYPE_CHECKING:
-    from upperhand.streaming.app import WholeFetchApp
 
 SESSION_TIMEOUT = 8.0
 PATIENCE = 2.0
 
 
+@dataclass(frozen=True)
+class ConsumerOptions:
+    """What an app tells its consumer, beyond Faust's settings. `WholeFetchApp` explains them."""
+
+    kafka: Kafka
+    tick: float | None
+    pace: float
+    leading: Collection[str]
+    fail: Callable[[Exception], None]
+
+
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: "Member") -> None:
+    """Passes aiokafka's rebalances on to Faust."""
+
+    def __init__(self, consumer: "GroupConsumer") -> None:
         self._consumer = consumer
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
@@ -45,14 +57,20 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
         await consumer.on_partitions_assigned({TP(*tp) for tp in assigned}, generation)
 
 
-class Member(Consumer):
-    app: "WholeFetchApp"
+class GroupConsumer(Consumer):
+    """Joins the group, watches the brokers, and answers the questions of Faust's table recovery."""
+
     kafka: AIOKafkaConsumer
     logger = logging.getLogger("faust")
 
+    def __init__(self, *args: Any, options: ConsumerOptions, **kwargs: Any) -> None:
+        self.options = options
+        self._coordinated_at = time.monotonic()
+        super().__init__(*args, **kwargs)
+
     async def on_start(self) -> None:
         self.kafka = AIOKafkaConsumer(
-            **client_settings(self.app.config.kafka),
+            **client_settings(self.options.kafka),
             group_id=self.app.conf.id,
             partition_assignment_strategy=[
                 self.app.assignor if self.app.tables else RoundRobinPartitionAssignor
@@ -71,6 +89,7 @@ class Member(Consumer):
     async def on_stop(self) -> None:
         await self.commit()
         await close_consumer(self.kafka, PATIENCE / 2)
+        health.up(f"the group {self.app.conf.id}")
 
     async def subscribe(self, topics: Iterable[str]) -> None:
         self.kafka.subscribe(list(topics), listener=_Listener(self))
@@ -81,7 +100,7 @@ class Member(Consumer):
 
     @Service.task
     async def _watch_brokers(self) -> None:
-        """Finds new partitions, and notices an outage while there is nothing to send."""
+        """Notices an outage while there is nothing to send."""
         while not self.should_stop:
             await self.sleep(2)
             if not self.should_stop:
@@ -91,14 +110,21 @@ class Member(Consumer):
             if update.done() and not update.cancelled() and update.result():
                 health.up("Kafka")
             else:
-                health.down("Kafka", describe(self.app.config.kafka, TimeoutError()))
+                health.down("Kafka", describe(self.options.kafka, TimeoutError()))
 
     def _check_membership(self) -> None:
-        settings, coordinator = self.app.config.kafka, self.kafka._coordinator
+        settings, coordinator = self.options.kafka, self.kafka._coordinator
         if has_died(self.kafka):
             cause = describe(settings, RuntimeError("the client has stopped working"))
-            self.app.fail(Unreachable(f"cannot use {cause}"))
+            self.options.fail(Unreachable(f"cannot use {cause}"))
             return
+        if coordinator.coordinator_id is not None or not health.is_up("Kafka"):
+            self._coordinated_at = time.monotonic()
+        if time.monotonic() - self._coordinated_at > FAILOVER_TIMEOUT:
+            cause = "it has no coordinator; check the brokers' __consumer_offsets topic"
+            health.down(f"the group {self.app.conf.id}", cause)
+        else:
+            health.up(f"the group {self.app.conf.id}")
         try:
             coordinator.check_errors()
         except FAILURES as error:
@@ -111,12 +137,12 @@ class Member(Consumer):
         assignment = subscription and subscription.assignment
         return assignment._tp_state if assignment else {}
 
-    def _fetches_are_answered(self) -> bool:
-        recently = milliseconds() - 10_000
+    def _has_fetched(self) -> bool:
+        """Whether a broker has answered since the partitions were assigned, if any were."""
         states = self._states().values()
-        return not states or any((state.timestamp or 0) > recently for state in states)
+        return not states or any(state.timestamp for state in states)
 
-    def _end(self, partition: Partition) -> int:
+    def end_offset(self, partition: Partition) -> int:
         state = self._states().get(partition)
         return (state and state.lso) or 0
 
@@ -126,7 +152,7 @@ class Member(Consumer):
         return {TP(*partition) for partition in self._states()} if hasattr(self, "kafka") else set()
 
     def highwater(self, tp: TP) -> int:
-        return self._end(Partition(*tp))
+        return self.end_offset(Partition(*tp))
 
     async def position(self, tp: TP) -> int | None:
         position: int = await self.kafka.position(TopicPartition(*tp))

@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 from upperhand.log import segments
 from upperhand.log.omissions import Omissions
 from upperhand.log.schema import SCHEMA
-from upperhand.runtime.user_keys import NO_USER
+from upperhand.runtime.user_keys import NO_USER, NO_USER_NAMES, text_keys
+
+# Stored segments may hold the key of a name such as "undefined", which means no user.
+_NOBODY = text_keys(sorted(filter(None, NO_USER_NAMES)))
 
 
-class Assembly:
+class LogBuilder:
     """Gives each outcome once, without expired rows, excluded periods or erased users' identity.
 
     Rows that entered the log before `since` have expired. An erased user's rows stay, with no user.
@@ -33,7 +36,8 @@ class Assembly:
         self._columns = list(SCHEMA.names if columns is None else columns)
         self._omissions, self._since, self._types = omissions, since, types or {}
         self._kept = list(dict.fromkeys([*self._columns, "identity"]))
-        self._erasing = len(omissions.erased) > 0 and bool({"user", "user_key"} & set(self._kept))
+        self._erasing = bool({"user", "user_key"} & set(self._kept))
+        self._nameless = np.union1d(omissions.erased, _NOBODY)
         self._needed = {*self._kept, "entered"}
         self._needed |= {"user_key"} if self._erasing else set()
         self._needed |= {"time"} if omissions.periods else set()
@@ -52,10 +56,10 @@ class Assembly:
         if self._omissions.periods:
             wanted &= self._omissions.admits(table["time"].to_numpy())
         if self._erasing:
-            table = _anonymised(table, self._omissions.erased)
+            table = without_users(table, self._nameless)
         table = table.select(self._kept)
-        for name, kind in self._types.items():
-            table = _with(table, name, table[name].cast(kind))
+        for name, narrow in self._types.items():
+            table = _with(table, name, table[name].cast(narrow))
         self._parts.append(table if wanted.all() else table.filter(wanted))
 
     def finish(self) -> pa.Table:
@@ -98,7 +102,10 @@ def _first_sightings(part: pa.Table, repeated: NDArray[np.uint64], seen: Any) ->
     return part.filter(wanted)
 
 
-def _anonymised(table: pa.Table, erased: NDArray[np.uint64]) -> pa.Table:
+def without_users(table: pa.Table, erased: NDArray[np.uint64]) -> pa.Table:
+    """The rows of these users lose their user. Returns `table` itself if it has no such row."""
+    if not len(erased):
+        return table
     keys = table["user_key"].to_numpy()
     rows, _ = _places(keys, erased)
     if not len(rows):
