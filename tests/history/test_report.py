@@ -63,6 +63,33 @@ def test_arm_names_stay_text_in_the_terminal_and_the_page(site):
     assert page.count("<svg") == 4
 
 
+def test_the_report_names_a_heavy_user_who_does_not_sway_the_comparison(site):
+    outcomes = traffic(3000, rates=(0.1, 0.3))
+    for outcome in outcomes[::10]:
+        outcome.user, outcome.arm, outcome.reward = "<b>bot\x1b", ARMS[0], 1.0
+    site.send("outcomes", outcomes)
+    report = site.json("report", "banner")
+    assert [(x["user"], x["pulls"]) for x in report["heavy_users"]] == [("<b>bot\x1b", 300)]
+    worse, better = (report["arms"][arm] for arm in ARMS)
+    assert worse["mean"] > better["mean"]
+    assert better["compared"]["probability_best"] > 0.99
+    assert "<b>bot\\x1b had 300" in site.run("report", "banner", "--html", site.folder / "a.html")
+    assert "&lt;b&gt;bot" in (site.folder / "a.html").read_text()
+
+
+def test_an_arm_that_joined_during_a_sale_is_compared_with_the_others_then():
+    rng, outcomes = np.random.default_rng(0), []
+    for n in range(20_000):
+        arm = "new" if n >= 10_000 and n % 2 else "old"
+        rate = {"old": 0.2, "new": 0.16}[arm] * (1 + 2 * (n >= 10_000))
+        time = to_time(START + n * 1000)
+        outcomes.append(Outcome("banner", str(n), arm, float(rng.random() < rate), time))
+    figures = figures_of(table_of(outcomes), EXPERIMENT)
+    old, new = figures.arms["old"], figures.arms["new"]
+    assert new.mean > old.mean and not figures.heavy_users
+    assert new.compared.against_leader.low < -0.08 < new.compared.against_leader.high < 0
+
+
 def test_an_experiment_with_no_outcomes_has_a_report(site):
     printed = site.run("report", "copy", "--html", site.folder / "report.html")
     assert "Set holdout" in printed

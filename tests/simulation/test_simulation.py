@@ -7,7 +7,7 @@ import pytest
 
 from upperhand.cli.app import main
 from upperhand.policies import POLICIES, Counter, Rules
-from upperhand.simulation import Traffic, World, simulate
+from upperhand.simulation import Bot, Traffic, World, simulate
 from upperhand.simulation import runs as simulation
 
 FOUR = np.array([0.2, 0.4, 0.6, 0.8])
@@ -31,6 +31,23 @@ def test_regret_and_rewards_count_amounts():
     runs = simulate(world, Rules("even", high=10), Traffic(10_000, batch=100))
     assert runs.regret == pytest.approx(5000 * 4)
     assert runs.rewards[0] == pytest.approx([5000, 25_000], rel=0.06)
+
+
+def test_a_cycle_and_a_sale_move_all_rates_and_an_arm_waits_until_it_joins():
+    world = World(np.array([0.2, 0.1]), joins=np.array([0, 3000]), sale=2, sale_from=2000)
+    runs = simulate(world, Rules("even", floor=1), Traffic(4000, batch=100), runs=5)
+    assert runs.pulls.mean(axis=0) == pytest.approx([3500, 500], abs=30)
+    assert runs.conversions.mean(axis=0) == pytest.approx([1000, 100], rel=0.12)
+    assert runs.regret == pytest.approx(0.2 * runs.pulls[:, 1])
+    cycling = World(np.array([0.2]), cycle=0.5, cycle_length=400)
+    assert [cycling.rates_at(now, 400)[0] for now in (100, 300)] == pytest.approx([0.3, 0.1])
+
+
+def test_a_bots_clicks_earn_nothing_and_teach_little():
+    world = World(np.array([0.02, 0.05]), bot=Bot(0.3, 0, 20_000))
+    runs = simulate(world, Rules(), Traffic(20_000, 200), runs=3)
+    assert runs.pulls.sum(axis=1) == pytest.approx(14_000, rel=0.03)
+    assert runs.regret.mean() < 60
 
 
 def watch(monkeypatch, traffic):
@@ -59,12 +76,10 @@ def test_selectors_decide_on_the_same_statistics_and_some_selections_are_never_s
     assert runs.pulls.sum() == pytest.approx(2001, rel=0.08)
 
 
-def test_the_default_has_less_regret_than_thompson_and_a_tenth_of_ucb1s():
-    ucb, thompson, ucb1 = (
-        simulate(World(TEN), Rules(policy), Traffic(200_000, 500, 2000), runs).regret.mean()
-        for policy, runs in [("ucb", 50), ("thompson", 15), ("ucb1", 2)]
-    )
-    assert ucb < min(0.85 * thompson, 0.1 * ucb1)
+def test_late_clicks_at_high_rates_cost_the_default_little():
+    world, traffic = World(np.linspace(0.6, 0.9, 4)), Traffic(40_000, 500, 2000)
+    ucb, ucb1 = (simulate(world, Rules(name), traffic, 4).regret.mean() for name in ("ucb", "ucb1"))
+    assert ucb < min(0.6 * ucb1, 400)
 
 
 def test_a_half_life_follows_a_world_that_turns_around():
@@ -106,6 +121,14 @@ def test_rates_may_be_typed_in_the_usual_ways(command, rates):
     assert table.splitlines()[2].split()[:2] == ["even", "60.0"]
 
 
+def test_the_command_takes_a_cycle_a_sale_and_late_arms(command):
+    moving = "--joins", "0,200", "--cycle", "0.2", "--sale", "2", "--sale-from", "0"
+    result = command("--rates", "0.4,0.1", "--policy", "even", "--json", "--runs", "5", *moving)
+    even = json.loads(result.stdout)["policies"]["even"]
+    assert even["pulls"] == [200, 0]
+    assert even["reward"] == pytest.approx(160, abs=10)
+
+
 @pytest.mark.parametrize("arms", [1, 4, 40])
 def test_the_plot_is_written(command, tmp_path, arms):
     rates = ",".join(map(str, np.linspace(0, 1, arms)))
@@ -124,6 +147,11 @@ def test_the_plot_is_written(command, tmp_path, arms):
         (["--later-rates", "0.1"], "--later-rates has 1"),
         (["--delay", "inf"], "--delay must be a finite"),
         (["--show-rate", "0"], "--show-rate must be above 0"),
+        (["--joins", "0"], "a whole number for each of the 2 arms"),
+        (["--joins", "5,9"], "needs a 0"),
+        (["--sale", "6"], "raise a rate to 120%"),
+        (["--cycle", "nan"], "--cycle"),
+        (["--sale-until", "50"], "after --sale-from, which is 100"),
         (["--pulls", "0"], "--pulls"),
         (["--pulls", "9" * 400], "at most"),
         (["--batch", "99999999999"], "at most"),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from upperhand.reports.report import Report
 
 ARMS_SHOWN = 20
-SPARK_WIDTH = 20
+SPARK_WIDTH = 13
 BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -67,9 +67,9 @@ def _print(made: "Report") -> None:
 
     table = Table("arm", box=None, pad_edge=False)
     imported = ["imported", "mean"] if figures.imported else []
-    for heading in "pulls", "share", "mean", *imported:
+    for heading in "pulls", "share", "mean", *imported, "gap to leader", "best":
         table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("share over time", no_wrap=True)
+    table.add_column("share by time", no_wrap=True)
     for name, arm in list(figures.arms.items())[:ARMS_SHOWN]:
         past = [f"{arm.imported_pulls:,}", wording.reward_text(arm.imported_mean, made.arm_clicks)]
         timeline = figures.timeline
@@ -79,11 +79,16 @@ def _print(made: "Report") -> None:
             f"{arm.pulls / figures.live:.1%}" if figures.live else "-",
             wording.reward_text(arm.mean, made.arm_clicks),
             *past[: len(imported)],
+            *wording.comparison_cells(arm.compared, made.clicks),
             _spark(timeline.arms[name].pulls, timeline.total.pulls) if timeline else "",
         )
     out.print(table)
     if len(figures.arms) > ARMS_SHOWN:
         out.print(f"and {len(figures.arms) - ARMS_SHOWN:,} more arms, which --json lists")
+    if figures.live:
+        out.print(wording.comparison_note(made.clicks), style="dim")
+    for heavy in figures.heavy_users:
+        out.print(printable(wording.heavy_user_text(heavy)))
     out.print("", *wording.model_details(figures.model, made.clicks), sep="\n")
 
 

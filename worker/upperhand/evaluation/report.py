@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from upperhand.config import Experiment
 from upperhand.evaluation.arrays import array, numbered, unit_rewards
 from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
+from upperhand.evaluation.comparison import Comparison, HeavyUser, compare_arms, heavy_users
 from upperhand.evaluation.lift import Lift, measure_lift
 from upperhand.messages import to_time
+from upperhand.policies.replay import weights_of_log
 from upperhand.runtime.user_keys import NO_USER
 
 LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout")
@@ -29,16 +31,21 @@ Series = list[float | None]
 
 @dataclass(frozen=True)
 class ArmFigures:
+    """One arm's exact counts and plain means, and its fair comparison with the others."""
+
     pulls: int
     observed: int
     reward_sum: float
     mean: float | None
     imported_pulls: int
     imported_mean: float | None
+    compared: Comparison | None
 
 
 @dataclass(frozen=True)
 class Trend:
+    """A group's pulls and mean reward in each period."""
+
     pulls: list[int]
     mean: Series
 
@@ -57,6 +64,8 @@ class Timeline:
 
 @dataclass(frozen=True)
 class ModelFigures:
+    """What the models did, and what they gained."""
+
     versions: list[int]
     personalised_pulls: int
     share: float
@@ -69,6 +78,8 @@ class ModelFigures:
 
 @dataclass(frozen=True)
 class Figures:
+    """Everything in a report that comes from the log."""
+
     outcomes: int
     live: int
     rewarded: int
@@ -76,6 +87,7 @@ class Figures:
     unprompted: int
     arms: dict[str, ArmFigures]
     """The most pulled first."""
+    heavy_users: list[HeavyUser]
     timeline: Timeline | None
     model: ModelFigures | None
     lift: Lift | None
@@ -95,10 +107,15 @@ def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
     past_pulls, past_observed, past_sums = log.tally(log.arm, count, history)
     order = np.lexsort((np.array(log.names), -past_pulls, -pulls))
     means, past_means = _means(sums, observed), _means(past_sums, past_observed)
+    rows = slice(None) if live.all() else live
+    time, keys = array(table["time"])[rows], log.user_keys[rows]
+    weight, exposure = weights_of_log(time, keys), array(table["affinity"].fill_null(1.0))[rows]
+    reward = array(table["reward"])[rows]
+    compared = compare_arms(experiment, log.units, log.arm[rows], time, reward, exposure, weight)
     arms = {
         log.names[a]: ArmFigures(
             int(pulls[a]), int(observed[a]), float(sums[a]), means[a],
-            int(past_pulls[a]), past_means[a],
+            int(past_pulls[a]), past_means[a], compared[a],
         )
         for a in order
     }  # fmt: skip
@@ -110,6 +127,7 @@ def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
         imported=int(history.sum()),
         unprompted=int(unprompted.sum()),
         arms=arms,
+        heavy_users=heavy_users(keys, weight),
         timeline=_timeline(log, live if live.any() else history, order[:MAX_ARMS_OVER_TIME]),
         model=_model_figures(log, table),
         lift=log.lift(),
@@ -117,6 +135,8 @@ def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
 
 
 class _Log:
+    """The log's columns as arrays."""
+
     def __init__(self, table: pa.Table, experiment: Experiment) -> None:
         self.arm, self.names = numbered(table["arm"])
         self.seconds = array(table["time"]) // 1000
@@ -125,7 +145,7 @@ class _Log:
         self.drawn = array(table["policy"].is_valid())
         self.holdout = array(table["holdout"])
         self.user_keys = array(table["user_key"])
-        units = unit_rewards(self.names, experiment)
+        self.units = units = unit_rewards(self.names, experiment)
         self.worth = self.reward if (units == 1).all() else self.reward * units[self.arm]
 
     @cached_property

@@ -1,5 +1,6 @@
 """A report's figures in words, the same for the terminal and the page."""
 
+from upperhand.evaluation.comparison import Comparison, HeavyUser
 from upperhand.evaluation.lift import MIN_USERS, Lift
 from upperhand.evaluation.report import ModelFigures
 
@@ -27,16 +28,16 @@ def lift_details(lift: Lift | None, holdout: float, clicks: bool) -> list[str]:
     if lift is None:
         return ["It needs closed pulls both in and out of the holdout, on the same day."]
     details = [
-        f"{name}: {reward_text(group.mean, clicks)} a pull, "
-        f"from {group.pulls:,} pulls of {group.users:,} users."
+        f"{name}: {reward_text(group.mean, clicks)} per impression, "
+        f"from {group.pulls:,} impressions of {group.users:,} users."
         for name, group in (("Policy", lift.policy), ("Holdout", lift.holdout))
     ]
     if lift.low is None:
         details.append(f"An interval needs {MIN_USERS} users in each group, and rewards that vary.")
     else:
         details.append(
-            f"Difference: {_interval(lift, clicks)}. The interval is 95% sure however often you "
-            "look, and allows for repeat visitors."
+            f"Difference: {_interval(lift, clicks)}. This 95% confidence interval holds however "
+            "often you look, and allows for repeat visitors."
         )
     if lift.more_pulls:
         details.append(
@@ -64,6 +65,34 @@ def model_details(model: ModelFigures | None, clicks: bool) -> list[str]:
     return [*details, f"Measured against the holdout on the same arms: {measured}{doubt}."]
 
 
+def comparison_cells(compared: Comparison | None, clicks: bool) -> tuple[str, str]:
+    """An arm's gap to the leader with its interval, and its chance of being the best."""
+    if compared is None:
+        return "-", "-"
+    chance, gap = f"{compared.probability_best:.0%}", compared.against_leader
+    if gap is None:
+        return "leader", chance
+    value, low, high = (
+        reward_text(x, clicks, "+").removesuffix("%") for x in (gap.value, gap.low, gap.high)
+    )
+    return f"{value} ({low} to {high})", chance
+
+
+def comparison_note(clicks: bool) -> str:
+    unit = "in percentage points" if clicks else "in reward per impression"
+    return (
+        f"The gap to the leader is {unit}, with its 95% confidence interval. It compares arms "
+        "over the times when they were shown together, so it can differ from the gap in means."
+    )
+
+
+def heavy_user_text(heavy: HeavyUser) -> str:
+    return (
+        f"Heavy user {heavy.user or '(name erased)'} had {heavy.pulls:,} impressions, "
+        f"{heavy.share:.1%} of all. They count as {heavy.counted_pulls:,.0f} in comparing the arms."
+    )
+
+
 def period_text(seconds: int) -> str:
     units = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
     count, unit = next((seconds // size, unit) for size, unit in units if seconds >= size)
@@ -75,4 +104,4 @@ def _interval(lift: Lift, clicks: bool) -> str:
         reward_text(value, clicks, "+").removesuffix("%")
         for value in (lift.difference, lift.low, lift.high)
     )
-    return f"{difference}{' percentage points' * clicks} a pull ({low} to {high})"
+    return f"{difference}{' percentage points' * clicks} per impression ({low} to {high})"

@@ -1,13 +1,16 @@
 """What an experiment earned: the log's figures, and the live funnel from Redis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from upperhand.config import Config
 from upperhand.control.seeding import read_experiment
 from upperhand.evaluation.arrays import between
+from upperhand.evaluation.comparison import HeavyUser
 from upperhand.evaluation.report import REPORT_COLUMNS, Figures, figures_of
 from upperhand.log import read_log
 from upperhand.messages import to_time
@@ -23,6 +26,8 @@ from upperhand.streaming.clients import KafkaClients
 
 @dataclass(frozen=True)
 class Report:
+    """One experiment's figures, and how to word them."""
+
     experiment: str
     made: datetime
     holdout: float
@@ -45,6 +50,10 @@ async def make_report(
     experiment = await read_experiment(clients, name)
     log = between(await read_log(clients, name, REPORT_COLUMNS), since, until)
     figures = figures_of(log, experiment)
+    if figures.heavy_users:
+        # Names are most of a log's size, so they are read only when some are needed.
+        users = await read_log(clients, name, ("user", "user_key"))
+        figures = replace(figures, heavy_users=[_named(x, users) for x in figures.heavy_users])
 
     rewarded = "rated" if experiment.reward_type == "rating" else "rewarded"
     funnel, notes = {"closed": figures.live, rewarded: figures.rewarded}, []
@@ -67,6 +76,11 @@ async def make_report(
     clicks = arm_clicks and all(arm.unit_reward == 1 for arm in experiment.arms or ())
     made, note = to_time(milliseconds()), " ".join(notes)
     return Report(name, made, experiment.holdout, arm_clicks, clicks, funnel, note, figures)
+
+
+def _named(heavy: HeavyUser, users: pa.Table) -> HeavyUser:
+    row = pc.index(users["user_key"], pa.scalar(int(heavy.user_key), pa.uint64())).as_py()
+    return heavy if row < 0 else replace(heavy, user=users["user"][row].as_py())
 
 
 async def _roster(config: Config, name: str) -> Roster | None:

@@ -75,7 +75,7 @@ def _draw_interval(axes: Any, lift: Lift, clicks: bool) -> None:
         [lift.low, lift.high], [0, 0], color=COLOURS[0], lw=8, alpha=0.35, solid_capstyle="butt"
     )
     axes.plot([lift.difference], [0], "o", color=COLOURS[0], markersize=9)
-    axes.set(yticks=[], xlabel="Policy less holdout, a pull")
+    axes.set(yticks=[], xlabel="Extra reward per impression, against the holdout")
     axes.spines["left"].set_visible(False)
     if clicks:
         axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
