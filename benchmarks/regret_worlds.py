@@ -97,7 +97,8 @@ def news(run, rng):
 
 def worlds(data):
     tests = headline_rates(data)
-    usual, cycle = late(200_000), {"cycle": 0.5, "cycle_length": 20_000}
+    usual, prompt = late(200_000), Traffic(200_000, 500)
+    cycle = {"cycle": 0.5, "cycle_length": 20_000}
     three = {"rates": [0.04, 0.02, 0.03], "joins": [0, 0, 20_000]}
     trough = {"rates": [*np.linspace(0.03, 0.045, 5), 0.055], "joins": [0] * 5 + [55_000]}
 
@@ -113,11 +114,11 @@ def worlds(data):
         "revenue": Setup(baskets, usual, 100),
         "long": Setup(shuffled(TEN), late(5_000_000), 6),
         "a fifth shown": Setup(shuffled(TEN), Traffic(200_000, 500, 2000, 0.2, selectors=2), 15),
-        "no sale": Setup(shuffled(**three), late(120_000), 100),
-        "sale": Setup(shuffled(**three, sale=2, sale_from=20_000), late(120_000), 200),
-        "cycle": Setup(shuffled(np.linspace(0.2, 0.28, 5), **cycle), usual, 100),
-        "trough": Setup(shuffled(**trough, **cycle), usual, 100),
-        "whale": Setup(shuffled(TEN, bot=Bot(0.3, 5000, 15_000)), usual, 100),
+        "no sale": Setup(shuffled(**three), Traffic(120_000, 500), 100),
+        "sale": Setup(shuffled(**three, sale=2, sale_from=20_000), Traffic(120_000, 500), 200),
+        "cycle": Setup(shuffled(np.linspace(0.2, 0.28, 5), **cycle), prompt, 100),
+        "trough": Setup(shuffled(**trough, **cycle), prompt, 100),
+        "whale": Setup(shuffled(TEN, bot=Bot(0.3, 5000, 15_000)), prompt, 100),
         "50 to 70%": Setup(shuffled(np.linspace(0.5, 0.7, 5)), usual, 40),
         "90 to 98%": Setup(shuffled(np.linspace(0.9, 0.98, 5)), usual, 40),
         "best is late": Setup(shuffled(TEN, lateness=[0] * 9 + [10]), usual, 40),
@@ -130,6 +131,6 @@ def worlds(data):
         "rise to 90%": Setup(rise(FOUR, 0.9), usual, 10),
         "revenue rise": Setup(baskets_that_rise, usual, 60),
         "fall": Setup(shuffled(TEN, later_rates=[*TEN[:-1], 0.01]), usual, 40),
-        "novelty": Setup(novelty, usual, 60),
-        "news": Setup(news, usual, 30),
+        "novelty": Setup(novelty, prompt, 60),
+        "news": Setup(news, prompt, 30),
     }

@@ -37,7 +37,9 @@ def fit(exposure: Floats, reward: Floats, noise: float, periods: Periods) -> Fit
     """
     levels, volatility = periods.levels, max(periods.volatility, LEAST_VOLATILITY)
     steps = _steps(len(levels))
-    new = exposure.cumsum(axis=0)[:-1] < FEWEST_PULLS / 4
+    # An arm joins in the middle of a period, so it is new at the start and the end of that one.
+    before = exposure.cumsum(axis=0)[np.maximum(np.arange(len(levels) - 1) - 1, 0)]
+    new = before < FEWEST_PULLS / 4
     jumps = NEW_ARMS_STEP * (exposure[1:] * new).sum(axis=1) / (exposure[1:].sum(axis=1) + 1e-9)
     by_period, by_arm = reward.sum(axis=1) / noise, reward.sum(axis=0) / noise
     for _ in range(12):
