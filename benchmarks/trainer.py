@@ -76,7 +76,7 @@ async def fill_changelog(config, rows, users):
 
 
 async def send_outcomes(config, values):
-    async with Publisher(config, "lz4") as publisher:
+    async with Publisher(config) as publisher:
         await publisher.publish([Parcel.keyed(config.topics.outcomes, b"shop", values)])
 
 
