@@ -16,6 +16,8 @@ from upperhand.factorization.variational import Factorization
 
 RANK_FOR_RATINGS = 14
 RANK_FOR_RATES = 8
+MISSING_RATINGS_WEIGHT = 0.15
+"""Where users chose what to rate, a missing rating is a faint no. All of them weigh this much."""
 
 
 class Unanchored:
@@ -31,27 +33,30 @@ class Unanchored:
         self._factorization: Factorization | None = None
 
     def fit(self, data: TrainingSet, rng: np.random.Generator) -> list[Term]:
-        cells, covariates = data.cells, self._covariates(data, rng)
+        cells, chosen = data.cells, self._telling_rows(data)
+        share = np.count_nonzero(chosen) / cells.pulls
+        covariates: tuple[Array, ...] = ()
+        if share:
+            exposure = cells if share == 1 else Cells.of(data.rows, chosen, data.settings)
+            covariates = exposure_covariates(exposure, rng)
         if self._factorization is None:
             self._factorization = Factorization(cells, self._rank, self.multiplicative, rng)
             self._small_log_of_ratings = not self.multiplicative and cells.stride == 1
         terms = [self._factorization.fit(cells, *covariates)]
         if self._small_log_of_ratings:
-            terms.append(least_squares(cells, self._rank, rng))
+            terms.append(
+                least_squares(cells, self._rank, MISSING_RATINGS_WEIGHT * float(share), rng)
+            )
         return terms
 
-    def _covariates(self, data: TrainingSet, rng: np.random.Generator) -> tuple[Array, ...]:
-        return ()
+    def _telling_rows(self, data: TrainingSet) -> Array:
+        """A mask of the rows whose mere presence is taken as evidence."""
+        return np.zeros(len(data.rows), bool)
 
 
 class Anchored(Unanchored):
-    """The same factorization, with exposure as the covariates of its priors."""
+    """The same factorization, which also learns from the presence of rows."""
 
-    def _covariates(self, data: TrainingSet, rng: np.random.Generator) -> tuple[Array, ...]:
+    def _telling_rows(self, data: TrainingSet) -> Array:
         # Our own policy knows only what the log does, so its choices are no new evidence.
-        chosen = data.included & data.rows.chosen_elsewhere
-        if not (count := np.count_nonzero(chosen)):
-            return ()
-        whole = count == data.cells.pulls
-        cells = data.cells if whole else Cells.of(data.rows, chosen, data.settings)
-        return exposure_covariates(cells, rng)
+        return data.included & data.rows.chosen_elsewhere
