@@ -2,12 +2,16 @@ import json
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from benchmarks import worlds
 from upperhand.cli.app import app
 from upperhand.evaluation.ranking import ndcg
 from upperhand.factorization import validation
+from upperhand.files.writer import write_export
+from upperhand.log import table_of
+from upperhand.messages import Outcome, to_time
 from upperhand.runtime.errors import BadInput
 
 
@@ -111,6 +115,18 @@ def test_rows_with_no_user_or_rating_and_repeats_are_left_out_and_counted(tmp_pa
     )
     assert gappy["left_out"] == {"repeated": 1, "no user": 2, "no rating": 1}
     assert (gappy["rows"], gappy["mse"]) == (clean["rows"], clean["mse"])
+
+
+def test_an_export_with_gaps_can_be_fitted(tmp_path, ratings):
+    outcomes = [
+        Outcome("stars", str(n), str(arm), float(reward), to_time(n), str(user))
+        for n, (user, arm, reward) in enumerate(zip(*ratings[0], strict=True))
+    ]
+    outcomes[:2] = replace(outcomes[0], user=None), replace(outcomes[1], reward=None)
+    write_export(path := tmp_path / "log.csv", "stars", table_of(outcomes))
+    report = json.loads(run(str(path), "--test", str(path), "--json"))
+    assert report["left_out"] == report["test_left_out"] == {"no user": 1, "no rating": 1}
+    assert report["rows"] == len(outcomes) - 2
 
 
 def test_ndcg_is_the_mean_over_users_with_doubling_gains():
