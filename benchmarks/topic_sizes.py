@@ -5,22 +5,26 @@ not compress, and sends what it has twenty times a second.
 """
 
 import argparse
+import contextlib
 import random
+import sys
 import tempfile
 import time
 import uuid
 
-from tests.support import Service, eventually
+from tests.support import Service
 from upperhand import local
 
 EXPERIMENTS = {"banner": {"arms": list("abcd"), "count_on": "impression", "window": "2s"}}
-TOPICS = "requests", "impressions", "rewards", "selections", "outcomes", "log"
+TOPICS = "requests", "impressions", "rewards", "selections", "outcomes"
 TICK = 0.05
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rates", type=int, nargs="+", default=[20, 2000], help="decisions a second")
+    parser.add_argument(
+        "--rates", type=int, nargs="+", default=[20, 2000], help="decisions a second"
+    )
     parser.add_argument("--seconds", type=int, default=15)
     options = parser.parse_args()
     print(f"| Decisions a second | {' | '.join(f'`{topic}`' for topic in TOPICS)} |")
@@ -28,15 +32,16 @@ def main():
     with local.Kafka() as kafka, local.Redis() as redis, tempfile.TemporaryDirectory() as folder:
         for rate in options.rates:
             settings = {"kafka": {"partitions": 4}}
-            with Service(folder, kafka.address, redis.url, EXPERIMENTS, **settings) as service:
+            service = Service(folder, kafka.address, redis.url, EXPERIMENTS, **settings)
+            with contextlib.redirect_stdout(sys.stderr), service:
                 count = run(service, rate, options.seconds)
-                sizes = [f"{size(kafka, service.topic(topic)) / count:.0f}" for topic in TOPICS]
-                print(f"| {rate:,} | {' | '.join(sizes)} |", flush=True)
+            sizes = [f"{size(kafka, service.topic(topic)) / count:.0f}" for topic in TOPICS]
+            print(f"| {rate:,} | {' | '.join(sizes)} |", flush=True)
 
 
 def run(service, rate, seconds):
-    """Returns the number of decisions, once the trainer has logged them all."""
-    selector, trainer = service.start(), service.start("trainer")
+    """Returns the number of decisions, once they have all closed."""
+    service.start()
     draw, count = random.Random(0), 0
     for _ in range(int(seconds / TICK)):
         due = time.monotonic() + TICK
@@ -47,8 +52,7 @@ def run(service, rate, seconds):
         service.send("rewards", [d for d in decisions if draw.random() < 0.05])
         count += len(ids)
         time.sleep(max(due - time.monotonic(), 0))
-    eventually(lambda: trainer.metric("upperhand_logged_outcomes_total") >= count)
-    assert selector.is_ready()
+    service.records("outcomes", count)
     return count
 
 

@@ -31,6 +31,7 @@ class Published:
 
     def __init__(self, service, topic):
         settings = {"group.id": "unused", "enable.auto.commit": False, "log_level": 0}
+        settings |= {"socket.timeout.ms": 5000, "topic.metadata.refresh.interval.ms": 1000}
         self._consumer = confluent_kafka.Consumer(
             {"bootstrap.servers": service.broker, "reconnect.backoff.max.ms": 500, **settings}
         )

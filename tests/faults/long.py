@@ -1,15 +1,18 @@
 """The long form of the fault suite: `make faults`. Prints a table, and exits with 1 on a miss."""
 
 import argparse
+import contextlib
+import itertools
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.faults import faults
+from tests.faults import cluster_faults, faults
+from tests.faults.clusters import cluster_stage
 from tests.faults.stage import Stage, own_redis
 from upperhand import local
 
-TAKEOVER, CLEAN_STOP = 15, 5
+TAKEOVER, FAILOVER, CLEAN_STOP = 15, 30, 5
 
 
 def main():
@@ -22,31 +25,49 @@ def main():
     parser.add_argument("--no-fence", action="store_true", help="show that the suite can fail")
     parser.add_argument("--logs", type=Path, help="write the workers' logs to this file")
     options = parser.parse_args()
-    chosen = [getattr(faults, name) for name in options.names] or faults.ALL
+    known = {fault.__name__: fault for fault in (*faults.ALL, *cluster_faults.ALL)}
+    chosen = [known[name] for name in options.names or known]
     sizes = {name: getattr(options, name) for name in ("rate", "kills", "outage", "window")}
     defect = "no_fence" if options.no_fence else None
 
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        local.Kafka() as kafka,
-        own_redis() as redis_server,
-        Stage(folder, kafka, redis_server, defect=defect, **sizes) as stage,
-    ):
-        try:
-            misses = run(stage, chosen, patience=10 if defect else 60)
-        finally:
-            if options.logs:
-                options.logs.write_text(stage.logs())
+    logs = []
+    try:
+        misses = report(run(chosen, sizes | {"defect": defect}, 10 if defect else 60, logs))
+    finally:
+        if options.logs:
+            options.logs.write_text("\n".join(logs))
     print(*misses, sep="\n")
     return bool(misses)
 
 
-def run(stage, chosen, patience):
+@contextlib.contextmanager
+def single_stage(folder, **settings):
+    with (
+        local.Kafka() as kafka,
+        own_redis() as redis_server,
+        Stage(folder, kafka, redis_server, **settings) as stage,
+    ):
+        yield stage
+
+
+def run(chosen, settings, patience, logs):
+    """Yields each fault and its row. The faults of clusters have a stage of their own."""
+    for on_clusters, group in itertools.groupby(chosen, cluster_faults.ALL.__contains__):
+        make = cluster_stage if on_clusters else single_stage
+        with tempfile.TemporaryDirectory() as folder, make(folder, **settings) as stage:
+            try:
+                for fault in group:
+                    yield fault, stage.run(fault, patience)
+            finally:
+                logs.append(stage.logs())
+
+
+def report(results):
     print("| Fault | Events | Lost | Doubled | Longest wait, s | Slowest stop, s |")
     print("|---|--:|--:|--:|--:|--:|")
     rows, misses = [], []
-    for fault in chosen:
-        rows.append(row := stage.run(fault, patience))
+    for fault, row in results:
+        rows.append(row)
         stop = f"{max(row.stops):.1f}" if row.stops else ""
         counts = row.events, row.total("lost"), row.total("doubled")
         _print(fault.__doc__, *(f"{count:,}" for count in counts), f"{row.longest_wait:.1f}", stop)
@@ -57,6 +78,10 @@ def run(stage, chosen, patience):
             misses.append(f"{fault.__name__}: a worker logged a traceback")
         if fault in faults.CRASHES and row.longest_wait > TAKEOVER:
             misses.append(f"{fault.__name__}: a takeover took over {TAKEOVER} s")
+        if fault in cluster_faults.ALL and max([row.longest_wait, *row.starts]) > FAILOVER:
+            misses.append(
+                f"{fault.__name__}: a failover, or a start during it, took over {FAILOVER} s"
+            )
         if max(row.stops, default=0) > CLEAN_STOP:
             misses.append(f"{fault.__name__}: a clean stop took over {CLEAN_STOP} s")
     totals = zip(*((r.events, r.total("lost"), r.total("doubled")) for r in rows), strict=True)

@@ -78,6 +78,7 @@ class Row:
     tracebacks: int = 0
     longest_wait: float = 0.0
     stops: list[float] = field(default_factory=list)
+    starts: list[float] = field(default_factory=list)
 
     def total(self, side):
         return sum(count for (found, _), count in self.errors.items() if found == side)
@@ -94,7 +95,7 @@ class Stage:
         self.service = Service(folder, kafka.address, redis_server.url, experiments(window))
         self.topics = Topics(self.service)
         self.traffic = Traffic(self.service, window, rate, lambda: self.running("selector"))
-        self._errors, self._stops = Counter(), []
+        self._errors, self._stops, self.starts = Counter(), [], []
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
@@ -162,12 +163,13 @@ class Stage:
 
     def run(self, fault, patience=60):
         """The errors are those that this fault has added."""
-        first, self._stops = len(self.traffic.time), []
+        first, self._stops, self.starts = len(self.traffic.time), [], []
         tracebacks = self.logs().count("Traceback")
         fault(self)
         assert len(self.running()) == 4, self.logs()
         errors = self.settle(patience)
         row = Row(len(self.traffic.time) - first, errors - self._errors, stops=self._stops)
+        row.starts = self.starts
         row.longest_wait, self._errors = self.audit.waits(first).max(), errors
         row.tracebacks = self.logs().count("Traceback") - tracebacks
         return row

@@ -58,6 +58,7 @@ class Traffic:
                 "bootstrap.servers": self.service.broker,
                 "queue.buffering.max.messages": 0,
                 "reconnect.backoff.max.ms": 500,
+                "socket.timeout.ms": 5000,  # By default it waits a minute for a frozen broker.
                 "topic.metadata.refresh.interval.ms": 1000,
                 "on_delivery": self._delivered,
                 **settings,

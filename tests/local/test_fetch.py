@@ -71,6 +71,8 @@ def test_downloads_go_through_the_proxy_and_its_refusal_is_reported(call, tmp_pa
     asked = []
 
     class Refusing(BaseHTTPRequestHandler):
+        """A proxy that lets nothing through."""
+
         def do_CONNECT(self):
             asked.append(self.path)
             self.send_error(403)

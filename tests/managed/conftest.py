@@ -134,7 +134,7 @@ def ways(broker, pki):
 
 @pytest.fixture
 def managed_redis(pki):
-    """Call it with a kind of deployment. Gives the [redis] section, and the servers by role."""
+    """Call it with the name of a deployment. Gives the [redis] section, and the servers by role."""
     with contextlib.ExitStack() as running:
 
         def start(settings, *, tls=False, **options):
@@ -146,4 +146,4 @@ def managed_redis(pki):
                 server.url = server.url.replace("redis:", "rediss:")
             return running.enter_context(server)
 
-        yield lambda kind: DEPLOYMENTS[kind](start, pki)
+        yield lambda deployment: DEPLOYMENTS[deployment](start, pki)

@@ -175,9 +175,9 @@ def test_a_replica_is_not_taken_for_the_primary(make, sound_redis):
     assert "is a replica" in finding.text
 
 
-@pytest.mark.parametrize("kind", DEPLOYMENTS)
-def test_it_sees_the_settings_of(kind, make, managed_redis):
-    section, _ = managed_redis(kind)
+@pytest.mark.parametrize("deployment", DEPLOYMENTS)
+def test_it_sees_the_settings_of(deployment, make, managed_redis):
+    section, _ = managed_redis(deployment)
     assert [finding.subject for finding in troubles(make(redis=section))] == ["Redis persistence"]
 
 

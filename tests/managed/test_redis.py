@@ -8,9 +8,9 @@ from upperhand.store.connection import Store
 COUNT = "#!lua\nredis.call('INCR', KEYS[1]) return redis.call('INCR', KEYS[2])"
 
 
-@pytest.mark.parametrize("kind", DEPLOYMENTS)
-async def test_a_script_runs_over_several_keys_on(kind, managed_redis, prefix):
-    section, _ = managed_redis(kind)
+@pytest.mark.parametrize("deployment", DEPLOYMENTS)
+async def test_a_script_runs_over_several_keys_on(deployment, managed_redis, prefix):
+    section, _ = managed_redis(deployment)
     async with Store(make_config({"prefix": prefix, "redis": section})) as store:
         assert await store.script(COUNT)(keys=[store.key("a"), store.key("b")]) == 1
         used, _ = await store.memory()
@@ -18,7 +18,7 @@ async def test_a_script_runs_over_several_keys_on(kind, managed_redis, prefix):
 
 
 @pytest.mark.parametrize(
-    ("kind", "mistake", "named"),
+    ("deployment", "mistake", "named"),
     [
         ("password", {"password": "a-wrong-secret"}, "redis.password"),
         ("password", {"password": None}, "redis.password"),
@@ -30,8 +30,10 @@ async def test_a_script_runs_over_several_keys_on(kind, managed_redis, prefix):
         ("sentinel", {"sentinel_password": "a-wrong-secret"}, "redis.sentinel_password"),
     ],
 )
-async def test_a_refusal_names_the_key_and_no_secret(kind, mistake, named, managed_redis, prefix):
-    section, _ = managed_redis(kind)
+async def test_a_refusal_names_the_key_and_no_secret(
+    deployment, mistake, named, managed_redis, prefix
+):
+    section, _ = managed_redis(deployment)
     with pytest.raises(UpperhandError) as raised:
         async with Store(make_config({"prefix": prefix, "redis": section | mistake})):
             pass

@@ -132,6 +132,8 @@ def _solved_records(package: str) -> list[rattler.RepoDataRecord]:
 
 
 class _Downloads(InstallerReporter):
+    """Passes the progress of conda packages' downloads on to the progress bar."""
+
     def __init__(self, advance: Advance) -> None:
         self._advance = advance
         self._received: list[int] = []
