@@ -15,6 +15,7 @@ from tests.scheduling import without_kafka
 from tests.support import Service
 from tests.support.rig import rigged
 from upperhand import local
+from upperhand.runtime.health import health
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +44,13 @@ def prometheus():
     """Call it with the addresses to scrape."""
     with contextlib.ExitStack() as servers:
         yield lambda *targets: servers.enter_context(local.Prometheus(targets))
+
+
+@pytest.fixture(autouse=True)
+def _healthy_process():
+    """An outage that one test makes up must not reach the next."""
+    yield
+    health.__init__()
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ from benchmarks.service.figures import expect
 from benchmarks.service.traffic import encode
 from tests.support.service import eventually
 from upperhand.admin.models import retrain
+from upperhand.ledger.mirror import Mirror
 from upperhand.messages import Selection
 from upperhand.store.connection import Store
-from upperhand.store.ledger import read_fences
-from upperhand.store.mirror import Mirror
 from upperhand.streaming.clients import KafkaClients
 
 _decode = msgspec.json.Decoder(Selection).decode
@@ -117,8 +116,9 @@ class Site:
         topics = map(self._service.topic, ("impressions", "rewards"))
         names = [f"{topic}:{n}" for topic in topics for n in range(self._service.partitions)]
         async with asyncio.timeout(120), Store(self._config) as store:
+            ledger = (await Mirror.load(store)).ledger
             while True:
-                fences = await read_fences(Mirror(store, ""), names)
+                fences = await ledger.fences(names)
                 if sum(fence.offset for fence in fences) >= self._feedback_sent:
                     return
                 await asyncio.sleep(0.01)

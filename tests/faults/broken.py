@@ -6,7 +6,8 @@ import sys
 
 from upperhand.cli.app import main
 from upperhand.selector.fences import Fences
-from upperhand.store.ledger import Ledger
+from upperhand.store.ledger import LedgerStore
+from upperhand.store.writer import Writer
 
 
 def no_fence():
@@ -18,24 +19,32 @@ def no_fence():
     Fences.align, Fences.moves = align, lambda self, runs: {}
 
 
-def _die_after(method, applies):
-    """Where a random signal seldom lands: Redis has the output, and Kafka has not."""
-    original = getattr(Ledger, method)
+def _die_after(owner, method, applies):
+    """At a moment at which a random signal seldom lands."""
+    original = getattr(owner, method)
 
-    async def call(self, argument):
-        if (entry := await original(self, argument)) and applies(argument):
+    async def call(self, *arguments):
+        result = await original(self, *arguments)
+        if applies(result, *arguments):
             os.kill(os.getpid(), signal.SIGKILL)
-        return entry
+        return result
 
-    setattr(Ledger, method, call)
+    setattr(owner, method, call)
 
 
-def dies_after_commit():
-    _die_after("commit", lambda commit: commit.fences and commit.openings.ids)
+def dies_after_append():
+    """Redis has the events and has moved the fences, but nothing is counted."""
+    _die_after(Writer, "append", lambda entry, batch, events, *rest: entry and rest[-1].fences)
+
+
+def dies_after_settle():
+    """The batch is counted, and Kafka lacks its selections."""
+    _die_after(LedgerStore, "settle", lambda _, entry, changes, chunks, lead: chunks and lead[0])
 
 
 def dies_after_close():
-    _die_after("close", lambda claim: True)
+    """The decisions are gone from Redis, and Kafka lacks their outcomes."""
+    _die_after(Writer, "close", lambda changed, *arguments: changed is None and arguments[-1])
 
 
 if __name__ == "__main__":

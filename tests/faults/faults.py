@@ -29,9 +29,20 @@ def killed_before_publishing(stage):
     """kill -9 between Redis and Kafka, with selections and with outcomes"""
     with stage.under_load():
         stage.stop(stage.running("selector")[0])  # so that a doomed one is given requests
-        doomed = [start_broken(stage.service, f"dies_after_{step}") for step in ("commit", "close")]
+        doomed = [start_broken(stage.service, f"dies_after_{step}") for step in ("settle", "close")]
         for worker in doomed:
             assert worker.process.wait(PATIENCE) == -signal.SIGKILL
+        stage.fill()
+
+
+def killed_before_settling(stage):
+    """kill -9 between append and settle"""
+    with stage.under_load():
+        stage.stop(stage.running("selector")[0])
+        for _ in range(max(stage.kills // 15, 1)):
+            doomed = start_broken(stage.service, "dies_after_append")
+            assert doomed.process.wait(PATIENCE) == -signal.SIGKILL
+            stage.catch_up()
         stage.fill()
 
 
@@ -196,6 +207,7 @@ def outcomes_expired(stage):
 CRASHES = (
     killed_at_random,
     killed_before_publishing,
+    killed_before_settling,
     frozen_replaced_and_woken,
     members_join_and_leave,
 )

@@ -4,14 +4,12 @@ import subprocess
 import time
 from datetime import UTC, datetime
 
-import msgspec
 import pytest
-from msgspec.structs import replace
 
 from tests.faults.stage import Topics, start_broken
 from tests.support import eventually
 from tests.support.service import UPPERHAND
-from upperhand.store.records import Chunk
+from upperhand.ledger.chunks import Chunk
 
 CLICKS = {"arms": ["a", "b", "c"], "count_on": "impression", "window": "1s"}
 STARS = {"count_on": "impression", "reward_type": "rating", "min": 1, "max": 5, "window": "1h"}
@@ -78,10 +76,8 @@ def test_a_wiped_redis_is_refused_until_a_rebuild_has_restored_everything(breaka
     assert "upperhand rebuild" in refused.stderr
     assert (report["outcomes"], report["open"]) == (204, 30)
     assert (counts(service), counts(service, "stars")) == before
-    stored = service.redis.hvals(f"{{{service.prefix}}}:chunks")
-    chunks = [msgspec.msgpack.decode(chunk, type=Chunk) for chunk in stored]
-    listings = [replace(chunk, skipped=[]).openings() for chunk in chunks if chunk.opened]
-    users = {user for listing in listings for user in listing.users}
+    [chunks] = service.redis.keys(f"{{{service.prefix}}}:*:chunks")
+    users = Chunk.decode(service.redis.hvals(chunks)).users
     assert "u1" in users
     assert "u2" not in users
 
@@ -129,7 +125,7 @@ def test_outcomes_that_were_in_the_outbox_at_the_wipe_reach_the_log(breakable):
     assert outcomes == {str(n): n % 3 == 1 for n in range(30) if n % 3}
 
 
-def test_an_interrupted_rebuild_leaves_redis_refused_and_can_be_repeated(breakable):
+def test_an_interrupted_rebuild_changes_nothing_and_can_be_repeated(breakable):
     service = breakable({"clicks": CLICKS})
     worker = service.start()
     play(service, range(300))
@@ -140,12 +136,16 @@ def test_an_interrupted_rebuild_leaves_redis_refused_and_can_be_repeated(breakab
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as rebuilding:
         next(line for line in rebuilding.stderr if "Joining" in line)
         rebuilding.kill()
-    eventually(lambda: "upperhand rebuild" in worker.log())
-    assert not worker.is_ready()
+    assert counts(service) == before
+    assert worker.is_ready()
+    (blocked := service.folder / "a file").touch()
+    service.settings["data_dir"] = str(blocked / "data")
+    service.save()
     service.command("rebuild")
 
     eventually(worker.is_ready)
     assert counts(service) == before
+    assert len(service.redis.keys(f"{{{service.prefix}}}:*:state")) == 1
 
 
 def test_old_input_is_not_needed(breakable):

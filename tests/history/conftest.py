@@ -7,10 +7,10 @@ from typer.testing import CliRunner
 
 from upperhand.cli.app import app
 from upperhand.config import load_config
+from upperhand.ledger.imports import IMPORTED
+from upperhand.ledger.mirror import Mirror
 from upperhand.log import outcomes_of, read_log
 from upperhand.store.connection import Store
-from upperhand.store.imports import IMPORTED
-from upperhand.store.mirror import Mirror
 from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Parcel, Publisher
 from upperhand.streaming.topics import ensure_topics

@@ -11,7 +11,7 @@ from upperhand.log.builder import LogBuilder
 from upperhand.messages import Outcome, to_time
 from upperhand.runtime.errors import BadInput
 from upperhand.runtime.user_keys import text_keys
-from upperhand.store import catalog, lifecycle
+from upperhand.store import lifecycle
 from upperhand.store.connection import Store
 
 ARMS = ["<script>alert(1)</script>", "$\\x$ [red]\x1b[2J"]
@@ -72,11 +72,11 @@ def test_an_experiment_with_no_outcomes_has_a_report(site):
 def test_report_and_explain_answer_from_kafka_while_redis_is_rebuilt(site):
     site.add("banner", "id,arm,reward\nd1,a,1\n")
 
-    async def begin_rebuild():
+    async def wipe():
         async with Store(site.config) as store:
-            await lifecycle.empty(store, await catalog.ledger_id(store))
+            await store.redis.delete(store.key(lifecycle.ROOT))
 
-    asyncio.run(begin_rebuild())
+    asyncio.run(wipe())
     assert site.json("report", "banner")["imported"] == 1
     assert site.json("explain", "banner", "d1")["state"] == "closed"
 

@@ -59,7 +59,7 @@ async def test_an_unusable_message_is_rejected_with_its_cause_and_the_next_count
     [rejected] = rig.published["rejected"]
     assert cause in rejected["reason"]
     assert (rejected["topic"], rejected["offset"]) == (f"{rig.config.prefix}.{topic}", 0)
-    sent = rig.log[rejected["topic"], 0][0].value or b""
+    sent = rig.kafka.records(rejected["topic"])[0].value or b""
     assert sent.startswith(payload := b64decode(rejected["payload_base64"]))
     assert rejected.get("truncated", False) == (payload != sent)
     rewards = [(outcome["id"], outcome["reward"]) for outcome in rig.published["outcomes"]]

@@ -2,24 +2,29 @@
 
 from typing import Literal
 
-from upperhand.config import Config
-from upperhand.control.topic import Control, write_control
+from upperhand.control.follower import read_control
+from upperhand.control.records import ArmRecord
+from upperhand.control.seeding import find_experiment
+from upperhand.control.writer import write_control
+from upperhand.ledger.catalog import apply_arm_changes
 from upperhand.messages import check_name
-from upperhand.recovery.startup import apply_arm_changes, open_ledger
+from upperhand.recovery.startup import open_for_command
 from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput
 from upperhand.store.catalog import ArmState
 from upperhand.store.connection import Store
+from upperhand.streaming.clients import KafkaClients
 
 Change = Literal["add", "pause", "resume"]
 
 
-async def change_arm(config: Config, name: str, arm: str, change: Change) -> int:
+async def change_arm(clients: KafkaClients, name: str, arm: str, change: Change) -> int:
     """Returns how many arms are in play afterwards."""
-    experiment = config.experiment(name)
     check_name(arm, "an arm's name")
-    async with Store(config) as store:
-        mirror = await open_ledger(config, store)
+    control = await read_control(clients)
+    experiment = find_experiment(control, clients.config, name)
+    async with Store(clients.config) as store:
+        mirror = await open_for_command(clients, store)
         roster = mirror.rosters[name]
         number = roster.numbers.get(arm, 0)
         # Where messages bring the arms, one may be paused before its first message comes.
@@ -29,7 +34,8 @@ async def change_arm(config: Config, name: str, arm: str, change: Change) -> int
         if not number and len(roster.arms) >= limits.ARMS_IN_EXPERIMENT:
             raise BadInput(f"experiment {name!r} already has {limits.ARMS_IN_EXPERIMENT} arms")
 
-        state = roster.states.get(number, ArmState(0))
+        earlier = control.arms.get((name, arm))
+        state = ArmState.parse(earlier.state if earlier else "")
         if change == "pause":
             state |= ArmState.PAUSED
         else:
@@ -38,8 +44,8 @@ async def change_arm(config: Config, name: str, arm: str, change: Change) -> int
             if not listed and ArmState.ADDED not in state:
                 raise BadInput(f"arm {arm!r} is no longer in the configuration; use `arms add`")
         # Kafka first: it must hold all that Redis does.
-        record: Control = {("arm", name, arm): {"state": state.text}}
-        await write_control(config, dict(record))
+        record = ArmRecord(name, arm, state.text)
+        await write_control(clients, record)
         with store.reaching():
-            await apply_arm_changes(mirror, record)
+            await apply_arm_changes(mirror, [record])
         return int(roster.statistics(experiment).in_play.sum())

@@ -44,9 +44,12 @@ def explain(
 
     from upperhand.config import load_config
     from upperhand.reports import explain as operation
+    from upperhand.streaming.clients import KafkaClients
 
     period = parse_period(since, until)
-    story = asyncio.run(operation.explain(load_config(config), experiment, id_, period))
+    story = asyncio.run(
+        operation.explain(KafkaClients(load_config(config)), experiment, id_, period)
+    )
     if as_json:
         print_json(msgspec.to_builtins(story))
     else:

@@ -85,10 +85,14 @@ def scale_of(experiment: Experiment) -> Scale:
 def check_scales(state: ControlState, experiments: Mapping[str, Experiment]) -> None:
     for name, experiment in experiments.items():
         if known := state.experiment_records.get(name):
-            keys = "reward_type", "min", "max"
-            for key, was, now in zip(keys, known.scale, scale_of(experiment), strict=True):
-                if was != now:
-                    raise BadInput(
-                        f"experiments.{name}.{key} was {was!r} and is now {now!r}, which would mix "
-                        "scales in its statistics; change it back, or use a new experiment name"
-                    )
+            check_scale(name, known.scale, experiment)
+
+
+def check_scale(name: str, stored: Scale, experiment: Experiment) -> None:
+    keys = "reward_type", "min", "max"
+    for key, was, now in zip(keys, stored, scale_of(experiment), strict=True):
+        if was != now:
+            raise BadInput(
+                f"experiments.{name}.{key} was {was!r} and is now {now!r}, which would mix scales "
+                "in its statistics; change it back, or use a new experiment name"
+            )

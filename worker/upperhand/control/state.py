@@ -109,6 +109,10 @@ class ControlState:
             if record.settings is not None and not record.retired and name in self._settings
         }
 
+    def settings_of(self, experiment: str) -> Experiment | None:
+        """Also of one that is retired."""
+        return self._settings.get(experiment)
+
     @cached_property
     def arms(self) -> dict[tuple[str, str], ArmRecord]:
         return {(record.experiment, record.arm): record for record in self.all_of(ArmRecord)}

@@ -20,3 +20,13 @@ def picked(column: Sequence[T] | Mapping[int, T], places: Sequence[int]) -> list
     if len(places) < 2:
         return [column[place] for place in places]
     return list(itemgetter(*places)(column))
+
+
+def grouped(rows: Sequence[H]) -> dict[H, Sequence[int]]:
+    """Each distinct row's places."""
+    if rows and rows.count(rows[0]) == len(rows):
+        return {rows[0]: range(len(rows))}
+    places: dict[H, list[int]] = {row: [] for row in set(rows)}
+    for place, row in enumerate(rows):
+        places[row].append(place)
+    return dict(places)

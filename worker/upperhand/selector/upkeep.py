@@ -1,86 +1,99 @@
-"""The selector's slow chores: who else is there, what to forget, and which models serve."""
+"""The selector's slow chores: evidence, compaction, checkpoints, and whose file is in force."""
 
 import asyncio
-import logging
+import time
+from contextlib import suppress
 
-import numpy as np
+import msgspec
+from xxhash import xxh3_64_hexdigest
 
-from upperhand.policies import Totals, review
-from upperhand.runtime.clock import milliseconds
-from upperhand.runtime.errors import BadInput
-from upperhand.selector.choosing import Chooser
-from upperhand.selector.live import Live, ServedModel
-from upperhand.selector.session import Session
-from upperhand.store.catalog import set_memories
-from upperhand.store.models import Models, Serving
-from upperhand.store.presence import announce
-from upperhand.store.roster import stored_memory
+from upperhand.control.seeding import retire_experiments, seed_experiments
+from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.session import Session
+from upperhand.recovery.checkpoints import Checkpointer
+from upperhand.runtime.errors import Unreachable
+from upperhand.store.presence import Presence, announce
+from upperhand.streaming.clients import KafkaClients
 
-# Every selector reads each new memory whole, so large experiments are reviewed less often.
-_ARMS_A_SECOND = 2000
+# A large experiment is reviewed less often, as its arms and this many a second allow.
+_ARMS_A_SECOND = 20_000
+_COMPACT_EVERY, _COMPACT_AFTER_BYTES = 10.0, 1 << 20
+# After an outage selectors announce themselves one by one, so agreement must last to count.
+_AGREEMENT_LASTS = 10.0
+_CHECKPOINT_WITHIN = 20.0
 
-log = logging.getLogger(__name__)
 
+class Upkeep:
+    """Every selector reviews its own evidence. The first by name does what one is enough for."""
 
-class Reviewer:
-    def __init__(self, chooser: Chooser) -> None:
-        self._chooser = chooser
-        self._reviewed: dict[str, tuple[int, Totals]] = {}
+    def __init__(self, clients: KafkaClients, chooser: Chooser, checkpointer: Checkpointer) -> None:
+        self._clients, self._chooser, self._checkpointer = clients, chooser, checkpointer
+        self._file = clients.config.experiments
+        settings = {name: own.model_dump(mode="json") for name, own in sorted(self._file.items())}
+        self._digest = xxh3_64_hexdigest(msgspec.json.encode(settings))
+        self.is_leader = self._all_agree = False
+        self._agreed_since = self._compacted_at = time.monotonic()
+        self._enforced_edition = -1
+        self._reviewed: dict[str, tuple[int, int]] = {}
+
+    async def start(self, session: Session) -> None:
+        """A selector that starts puts its file into force, and retires the rest if it is alone."""
+        await self.announce(session)
+        await self._enforce_file(session, retire=self._all_agree)
+        await session.follow_control()
+
+    async def announce(self, session: Session, *, alive: bool = True) -> None:
+        ledger, own = session.mirror.ledger, Presence(session.name, self._digest)
+        selectors = await ledger.store.patiently(
+            lambda: announce(ledger, own, alive=alive), "upkeep"
+        )
+        self._chooser.crowd, self.is_leader = max(len(selectors), 1), selectors[:1] == [own]
+        self._all_agree = all(other.file_digest == self._digest for other in selectors)
+        if not self._all_agree:
+            self._agreed_since = time.monotonic()
+        await session.capacity.measure(ledger)
 
     async def review(self, session: Session) -> None:
-        store = session.mirror.store
-        selectors = await store.patiently(lambda: announce(store, session.name), "review")
-        self._chooser.crowd = len(selectors)
-        await session.freshen("review")
-        if selectors[0] != session.name:
-            return
-        memories = {}
-        for live in session.experiments.values():
-            if memory := self._next_memory(live):
-                memories[live.number] = memory
+        await session.follow_control()
+        await session.mirror.freshen("review")
+        for experiment in list(session.running.values()):
+            roster, now = experiment.roster, session.clock()
+            position, last = self._reviewed.get(roster.name, (-1, 0))
+            is_due = abs(now - last) >= 1000 * len(roster.arms) / _ARMS_A_SECOND
+            if is_due and (position != roster.changed_at or experiment.rules.half_life):
+                roster.review(now)
+                self._reviewed[roster.name] = roster.changed_at, now
                 await asyncio.sleep(0)  # requests go first
-        if memories:
-            await store.patiently(lambda: set_memories(store, memories), "review")
 
-    def _next_memory(self, live: Live) -> bytes | None:
-        roster, now = live.roster, milliseconds()
-        last, totals = self._reviewed.get(live.name, (0, np.empty(0)))
-        if now - last < 1000 * len(roster.arms) / _ARMS_A_SECOND or not roster.arms:
-            return None
-        if live.rules.half_life is None and np.array_equal(totals, roster.totals):
-            return None
-        self._reviewed[live.name] = now, roster.totals.copy()
-        elapsed = (now - roster.reviewed_at) / 1000 if roster.reviewed_at else 0.0
-        return stored_memory(review(live.rules, roster.totals, roster.memory, elapsed), now)
+    async def compact(self, session: Session) -> None:
+        mirror = session.mirror
+        is_due = time.monotonic() - self._compacted_at > _COMPACT_EVERY
+        size = mirror.bytes_since_compaction
+        if self.is_leader and size and (is_due or size > _COMPACT_AFTER_BYTES):
+            await mirror.store.patiently(lambda: mirror.compact(session.clock()), "compaction")
+            self._compacted_at = time.monotonic()
 
+    async def checkpoint(self, session: Session) -> None:
+        # Other chores report an outage, and an older checkpoint only makes a rebuild longer.
+        with suppress(Unreachable, TimeoutError), session.mirror.store.reaching():
+            async with asyncio.timeout(_CHECKPOINT_WITHIN):
+                if self.is_leader:
+                    await self._checkpointer.write_if_due(session)
 
-class ModelLoader:
-    def __init__(self) -> None:
-        self.models: dict[str, ServedModel] = {}
-        self._loaded: dict[str, Serving] = {}
+    async def keep_file_in_force(self, session: Session) -> None:
+        """During a rolling deploy every experiment of every file is served."""
+        state = session.control.state
+        have_agreed = time.monotonic() - self._agreed_since > _AGREEMENT_LASTS
+        with suppress(Unreachable):
+            if self.is_leader and have_agreed and self._enforced_edition != state.edition:
+                await self._enforce_file(session, retire=True)
+            elif retired := self._file.keys() - state.experiments.keys():
+                own = {name: self._file[name] for name in retired}
+                await seed_experiments(self._clients, session.control, own, session.clock(), True)
 
-    async def load(self, session: Session) -> None:
-        store = session.mirror.store
-        models = Models(store)
-        serving = await store.patiently(models.serving, "models")
-        for name in self._loaded.keys() - serving.keys():
-            del self._loaded[name]
-            self.models.pop(name, None)
-        for name, wanted in serving.items():
-            if name in session.experiments and self._loaded.get(name) != wanted:
-                data = await store.patiently(lambda: models.load(wanted.blob), "models")  # noqa: B023
-                if data is not None:
-                    self._loaded[name] = wanted
-                    try:
-                        self.models[name] = await asyncio.to_thread(_ready, wanted.version, data)
-                    except BadInput as error:
-                        log.error("cannot use model %d of %r: %s", wanted.version, name, error)
-
-
-def _ready(version: int, data: bytes) -> ServedModel:
-    """Loaded and used once, so that its first batch pays for no import or compilation."""
-    from upperhand.factorization import Model
-
-    model = Model.from_bytes(data)
-    model.affinity(model.user_rows(model.user_keys[:1].copy()), np.zeros(1, np.int32))
-    return ServedModel(version, model)
+    async def _enforce_file(self, session: Session, retire: bool) -> None:
+        clients, control = self._clients, session.control
+        await seed_experiments(clients, control, self._file, session.clock(), overwrite=True)
+        if retire:
+            await retire_experiments(clients, control, self._file)
+            self._enforced_edition = control.state.edition

@@ -2,10 +2,9 @@
 
 from collections.abc import Awaitable, Mapping
 
-from upperhand.streaming.runs import Partition, Run
+from upperhand.streaming.runs import LOG_APPEND_TIME, Partition, Run
 
 _MOST_NOTES = 128
-_LOG_APPEND_TIME = 1
 # Brokers' clocks may differ by this much, and a partition may move between them.
 _SKEW = 10_000
 
@@ -43,6 +42,6 @@ class Watermarks:
         if time is None and notes and run.records:
             # In a backlog the brokers' own timestamps let closing keep pace with reading.
             last = run.records[-1]
-            if last.timestamp_type == _LOG_APPEND_TIME and last.timestamp < notes[0][1]:
+            if last.timestamp_type == LOG_APPEND_TIME and last.timestamp < notes[0][1]:
                 return last.timestamp - _SKEW
         return time

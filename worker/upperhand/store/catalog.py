@@ -1,23 +1,27 @@
-"""Creates the ledger, and numbers its experiments and arms."""
+"""A ledger's experiments and arms, which it numbers from 1, and their settings and states."""
 
-import uuid
 from collections.abc import Mapping, Sequence
 from enum import Flag, auto
+from itertools import chain
 
 import msgspec
 
-from upperhand.config import Experiment
 from upperhand.runtime import limits
-from upperhand.runtime.errors import BadInput
-from upperhand.store.connection import Store, lua
-from upperhand.store.records import ARMS, FORMAT, Scale
+from upperhand.store.connection import lua
+from upperhand.store.ledger import LedgerChanged, LedgerStore
+
+CATALOG_KEYS = (
+    *("experiments", "experiments:numbers", "scales", "settings", "arm_states", "revisions"),
+)
+Scale = tuple[str, float, float]
+"""The reward type, and the lowest and highest reward."""
 
 _NAMES_A_CALL = 5000
-# Experiments that left the configuration keep their numbers. A slot has 32 bits.
-_EXPERIMENTS_EVER = 2**32 // ARMS - 1
 
 
 class ArmState(Flag):
+    """What people have done to an arm by hand."""
+
     ADDED = auto()
     PAUSED = auto()
 
@@ -30,77 +34,74 @@ class ArmState(Flag):
         return cls(sum(cls[word.upper()].value for word in text.split()))
 
 
-def scale_of(experiment: Experiment) -> Scale:
-    return experiment.reward_type, experiment.low, experiment.high
+class Catalog:
+    """Numbers never change. Each write raises the ledger's revision, by which mirrors notice it."""
 
+    def __init__(self, ledger: LedgerStore) -> None:
+        self._store, self._redis, self._key = ledger.store, ledger.store.redis, ledger.key
 
-def check_scale(name: str, stored: Scale, experiment: Experiment) -> None:
-    for key, was, now in zip(
-        ("reward_type", "min", "max"), stored, scale_of(experiment), strict=True
-    ):
-        if was != now:
-            raise BadInput(
-                f"experiments.{name}.{key} was {was!r} and is now {now!r}, which would mix scales "
-                "in its statistics; change it back, or use a new experiment name"
-            )
+    async def register_experiments(self, scales: Mapping[str, Scale]) -> None:
+        if scales:
+            encoded = {name: msgspec.json.encode(scale) for name, scale in scales.items()}
+            await self._redis.hset(self._key("scales"), mapping=encoded)
+            await self._register("experiments", list(scales), 2**31)
 
+    async def register_arms(self, experiment: int, names: Sequence[str]) -> None:
+        """Those past the limit are left out, which a refreshed mirror shows."""
+        await self._register(f"arms:{experiment}", names, limits.ARMS_IN_EXPERIMENT)
 
-async def ledger_id(store: Store) -> str | None:
-    """None when Redis has no ledger under this prefix."""
-    found, version = await store.redis.hmget(store.key("state"), ["id", "format"])
-    if found and int(version) > FORMAT:
-        raise BadInput(
-            f"the data in Redis at {store.address} has format {int(version)}, and this release "
-            f"reads format {FORMAT}; upgrade Upperhand"
-        )
-    return found.decode() if found else None
+    async def _register(self, part: str, names: Sequence[str], limit: int) -> None:
+        keys = list(map(self._key, ("state", f"{part}:numbers", part, "revisions")))
+        script = self._store.script(lua("register", flags="allow-oom"))
+        for first in range(0, len(names), _NAMES_A_CALL):
+            await script(keys, [part, limit, *names[first : first + _NAMES_A_CALL]])
 
+    async def set_arm_state(self, experiment: int, arm: int, state: ArmState) -> None:
+        await self._revise("arm_states", {f"{experiment} {arm}": state.text})
 
-async def create_ledger(store: Store) -> None:
-    """Does nothing if there is one."""
-    await store.redis.hsetnx(store.key("state"), "format", FORMAT)
-    await store.redis.hsetnx(store.key("state"), "id", uuid.uuid4().hex)
+    async def set_settings(self, settings: Mapping[str, object]) -> None:
+        """A copy of the control topic's, for `status`, which must work while Kafka is away."""
+        await self._revise("settings", {k: msgspec.json.encode(v) for k, v in settings.items()})
 
+    async def _revise(self, part: str, fields: Mapping[str, str | bytes]) -> None:
+        if fields:
+            script = self._store.script(lua("revise", flags="allow-oom"))
+            keys = list(map(self._key, ("state", part, "revisions")))
+            await script(keys, [part, *chain.from_iterable(fields.items())])
 
-async def register_experiments(store: Store, experiments: Mapping[str, Experiment]) -> None:
-    """With the arms that they list. Refuses one whose reward scale has changed."""
-    if not experiments:
-        return
-    scales, names = store.key("scales"), list(experiments)
-    writes = store.redis.pipeline(transaction=False)
-    for name, experiment in experiments.items():
-        writes.hsetnx(scales, name, msgspec.json.encode(scale_of(experiment)))
-    await writes.execute()
-    for name, stored in zip(names, await store.redis.hmget(scales, names), strict=True):
-        check_scale(name, msgspec.json.decode(stored, type=Scale), experiments[name])
-    await _register(store, "experiments", names, _EXPERIMENTS_EVER)
-    numbers = await store.redis.hmget(store.key("experiments:numbers"), names)
-    for number, experiment in zip(numbers, experiments.values(), strict=True):
-        if number and experiment.arms:
-            await register_arms(store, int(number), [arm.name for arm in experiment.arms])
+    async def settings(self) -> dict[str, object]:
+        """None stands for an experiment that is retired."""
+        stored = await self._redis.hgetall(self._key("settings"))
+        return {name.decode(): msgspec.json.decode(values) for name, values in stored.items()}
 
+    async def revisions(self) -> dict[str, int]:
+        """For each part of the catalog, the revision at which it last changed."""
+        stored = await self._redis.hgetall(self._key("revisions"))
+        return {part.decode(): int(revision) for part, revision in stored.items()}
 
-async def register_arms(store: Store, experiment: int, names: Sequence[str]) -> None:
-    """Those past the limit are left out, which a refreshed mirror shows."""
-    await _register(store, f"arms:{experiment}", names, limits.ARMS_IN_EXPERIMENT)
+    async def experiments(self, known: int) -> list[tuple[str, Scale]]:
+        """All but the first `known`."""
+        names = await self._redis.lrange(self._key("experiments"), known, -1)
+        scales = await self._redis.hmget(self._key("scales"), names) if names else []
+        if None in scales:
+            raise LedgerChanged
+        pairs = zip(names, scales, strict=True)
+        return [(name.decode(), msgspec.json.decode(scale, type=Scale)) for name, scale in pairs]
 
+    async def arms(self, known: Mapping[int, int]) -> list[list[str]]:
+        """For each of these experiments, all its arms but as many as are known."""
+        reads = self._redis.pipeline(transaction=False)
+        for experiment, count in known.items():
+            reads.lrange(self._key(f"arms:{experiment}"), count, -1)
+        return [[name.decode() for name in names] for names in await reads.execute()]
 
-async def _register(store: Store, aspect: str, names: Sequence[str], limit: int) -> None:
-    keys = [store.key(key) for key in ("state", f"{aspect}:numbers", aspect, "revisions")]
-    for first in range(0, len(names), _NAMES_A_CALL):
-        arguments = [aspect, limit, *names[first : first + _NAMES_A_CALL]]
-        await store.script(lua("register"))(keys, arguments)
+    async def arm_states(self) -> list[tuple[int, int, ArmState]]:
+        stored = await self._redis.hgetall(self._key("arm_states"))
+        places = (map(int, field.split()) for field in stored)
+        states = (ArmState.parse(text.decode()) for text in stored.values())
+        return [(number, arm, state) for (number, arm), state in zip(places, states, strict=True)]
 
-
-async def set_arm_state(store: Store, experiment: int, arm: int, state: ArmState) -> None:
-    await _revise(store, "arm_states", [("arm_states", experiment * ARMS + arm, state.text)])
-
-
-async def set_memories(store: Store, memories: Mapping[int, bytes]) -> None:
-    changes = [(f"memory:{number}", number, memory) for number, memory in memories.items()]
-    await _revise(store, "memories", changes)
-
-
-async def _revise(store: Store, name: str, changes: Sequence[tuple[str, int, str | bytes]]) -> None:
-    keys = [store.key(key) for key in ("state", name, "revisions")]
-    await store.script(lua("revise"))(keys, [part for change in changes for part in change])
+    async def keys(self) -> list[str]:
+        numbers = range(1, await self._redis.llen(self._key("experiments")) + 1)
+        arms = [f"arms:{number}{part}" for number in numbers for part in ("", ":numbers")]
+        return list(map(self._key, (*arms, *CATALOG_KEYS)))

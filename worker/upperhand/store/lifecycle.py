@@ -1,89 +1,129 @@
-"""The ledger as a whole: how far it has got, and how it is set aside and replaced."""
+"""The ledgers under one prefix: which is in use, and how a spare is built and takes its place."""
 
-import uuid
-from collections.abc import Sequence
-from enum import StrEnum
-from typing import NamedTuple
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from upperhand.runtime.clock import milliseconds
-from upperhand.store.catalog import ledger_id
+from upperhand.runtime.errors import BadInput, Unreachable
+from upperhand.store.catalog import Catalog
 from upperhand.store.connection import Store, lua
-from upperhand.store.mirror import KEYS, LedgerChanged, Mirror
-from upperhand.store.records import FORMAT
+from upperhand.store.ledger import SCRIPT_KEYS, LedgerChanged, LedgerStore
 
-_CATALOG = ("experiments", "experiments:numbers", "scales", "revisions", "memories")
+FORMAT = 2
+ROOT = "state"
+"""The hash that holds the format, and the names of the ledger in use and of the spares."""
+MIGRATING = "migrating"
+"""A field of `ROOT`, which stands from the start of a migration until the old keys are gone."""
 
+Periods = tuple[tuple[int, int], ...]
 
-class Stage(StrEnum):
-    IN_USE = ""
-    STOPPED = "stopped"
-    """Only a rebuild may write. The outbox is still the service's."""
-    FILLING = "filling"
-    """It holds a part of a rebuild, and nothing that Kafka lacks."""
-
-
-class Settled(NamedTuple):
-    before: int
-    """All that was due before this time has closed, but for chunks that straddle it."""
-    lead: int
-    """No request of the last window waited longer than this to be read."""
-    outbox: list[str]
+_LOCK_MS = 5000
+_KEYS_A_CALL = 1000
 
 
-async def stage_of(store: Store) -> Stage | None:
-    """None when there is no ledger."""
-    if not await ledger_id(store):
-        return None
-    return Stage((await store.redis.hget(store.key("state"), "rebuilding") or b"").decode())
+async def stored_format(store: Store) -> int | None:
+    """None when Redis holds nothing under the prefix. A newer format is refused."""
+    found = await store.redis.hget(store.key(ROOT), "format")
+    if found and int(found) > FORMAT:
+        raise BadInput(
+            f"the data in Redis at {store.address} has format {int(found)}, and this release "
+            f"reads format {FORMAT}; upgrade Upperhand"
+        )
+    return int(found) if found else None
 
 
-async def rename(store: Store, ledger: str, stage: Stage, *emptied: str) -> str | None:
-    """Every mirror then raises `LedgerChanged`. Returns the new id, or None if it had another."""
-    keys, new = [store.key(name) for name in ("state", *emptied)], uuid.uuid4().hex
-    script = store.script(lua("replace", flags="allow-oom"))
-    return new if await script(keys, [ledger, new, FORMAT, stage.value]) else None
+async def has_older_data(store: Store) -> bool:
+    """Whether an earlier release's ledger is still there, or any of it after a migration."""
+    found = await stored_format(store)
+    is_migrating = found and await store.redis.hexists(store.key(ROOT), MIGRATING)
+    return found is not None and (found < FORMAT or bool(is_migrating))
 
 
-async def empty(store: Store, ledger: str) -> str:
-    """Leaves a ledger for a rebuild to fill, and returns its id. The models stay."""
-    numbers = range(1, await store.redis.llen(store.key("experiments")) + 1)
-    arms = [f"arms:{number}{part}" for number in numbers for part in ("", ":numbers")]
-    if new := await rename(store, ledger, Stage.FILLING, *KEYS, *_CATALOG, *arms):
-        return new
-    raise LedgerChanged
+async def name_in_use(store: Store) -> str:
+    """It is empty if no ledger is in use."""
+    await stored_format(store)
+    name: bytes = await store.redis.hget(store.key(ROOT), "ledger") or b""
+    return name.decode()
 
 
-async def settled(
-    mirror: Mirror, partitions: Sequence[str], as_of: int, longest_window: int, every: int
-) -> Settled | None:
-    """None while closing is under way, or within `every` of the last answer to any selector.
+async def open_named(store: Store, name: str) -> tuple[LedgerStore, Periods]:
+    """Also the periods that this ledger leaves out. Raises `LedgerChanged` if there is none."""
+    ledger = LedgerStore(store, name)
+    epoch, excluded = await store.redis.hmget(ledger.key("state"), ["epoch", "excluded"])
+    if not (epoch and excluded):
+        raise LedgerChanged
+    ledger.seen.epoch = epoch.decode()
+    return ledger, msgspec.json.decode(excluded, type=Periods)
 
-    The mirror is left as of the same moment.
+
+async def create_spare(store: Store, excluded: Periods = (), closed_before: int = 0) -> str:
+    """Returns the name of an empty ledger, which no selector uses until `switch`."""
+    ledger = LedgerStore(store, secrets.token_hex(4))
+    state = {"excluded": msgspec.json.encode(excluded), "closed": closed_before}
+    await store.redis.hset(store.key(ROOT), f"spare:{ledger.name}", 1)
+    await store.redis.hset(ledger.key("state"), mapping=state | {"epoch": _new_epoch()})
+    return ledger.name
+
+
+async def switch(store: Store, spare: str, expected: str) -> bool:
+    """Atomic. False if `expected` is no longer the one in use, or the spare was discarded."""
+    states = [LedgerStore(store, name).key("state") for name in (spare, expected)]
+    script = store.script(lua("switch", flags="allow-oom"))
+    await script([store.key(ROOT), *states], [spare, expected, FORMAT, _new_epoch()])
+    return await name_in_use(store) == spare
+
+
+async def start_new_epoch(ledger: LedgerStore) -> None:
+    """Every process that knows the ledger under its present epoch gets `LedgerChanged`."""
+    script = ledger.store.script(lua("swap", flags="allow-oom"))
+    await script([ledger.key("state")], ["epoch", ledger.seen.epoch, _new_epoch()])
+
+
+async def discard_spares(store: Store) -> None:
+    """Only the holder of `building` may call it."""
+    for field in await store.redis.hkeys(store.key(ROOT)):
+        if field.startswith(b"spare:"):
+            ledger = LedgerStore(store, field.decode().removeprefix("spare:"))
+            await unlink(store, [*map(ledger.key, SCRIPT_KEYS), *await Catalog(ledger).keys()])
+            await store.redis.hdel(store.key(ROOT), field)
+
+
+async def unlink(store: Store, keys: Sequence[str]) -> None:
+    for first in range(0, len(keys), _KEYS_A_CALL):
+        await store.redis.unlink(*keys[first : first + _KEYS_A_CALL])
+
+
+@asynccontextmanager
+async def building(store: Store) -> AsyncIterator[None]:
+    """Waits until nobody else builds a ledger, and leaves no spare behind, nor a killed builder's.
+
+    The lock only saves work. If two ever build at once, `switch` still takes just one.
     """
-    call = {"partitions": partitions, "as_of": as_of, "longest": longest_window, "every": every}
-    script = lua("journal", "settled", flags="allow-oom")
-    result = await mirror.call(script, call | {"now": milliseconds()})
-    return msgspec.msgpack.decode(result, type=Settled) if result else None
+    key, token = store.key("building"), secrets.token_hex(8).encode()
+    while not await store.redis.set(key, token, nx=True, px=_LOCK_MS):  # noqa: ASYNC110
+        await asyncio.sleep(0.1)
+
+    async def hold() -> None:
+        while True:
+            await asyncio.sleep(1)
+            with suppress(Unreachable), store.reaching():
+                await store.redis.set(key, token, nx=True, px=_LOCK_MS)
+                await store.redis.pexpire(key, _LOCK_MS)
+
+    holding = asyncio.create_task(hold())
+    try:
+        await discard_spares(store)
+        yield
+    finally:
+        holding.cancel()
+        with suppress(Unreachable), store.reaching():
+            if await store.redis.get(key) in (token, None):
+                await discard_spares(store)
+                await store.redis.delete(key)
 
 
-async def note_oldest_request(store: Store, time: int) -> None:
-    """Without it, `settled` takes a new ledger's first requests to be of any age."""
-    await store.redis.hset(store.key("state"), "progress", msgspec.msgpack.encode([(0, time)]))
-
-
-async def in_outbox(store: Store, fields: Sequence[str]) -> bool:
-    return not {
-        field.decode() for field in await store.redis.hkeys(store.key("outbox"))
-    }.isdisjoint(fields)
-
-
-async def read_through(store: Store) -> dict[str, int]:
-    """For each input partition, a time before which all of it is counted."""
-    stored = await store.redis.hgetall(store.key("read_through"))
-    return {name.decode(): int(time) for name, time in stored.items()}
-
-
-async def count_open(store: Store) -> int:
-    return int(await store.redis.hlen(store.key("open")))
+def _new_epoch() -> str:
+    return secrets.token_hex(8)

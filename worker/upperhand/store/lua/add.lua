@@ -1,14 +1,7 @@
--- Adds to counters from outside a batch, once for each token.
+-- Adds changes to the journal from outside a batch, once for each token.
 
-local state, done = read_state({ call.token })
-local refusal = mismatch(state)
-if refusal then
-  return refusal
+local is_new = redis_call('HSETNX', STATE, call.token, 1)
+if is_new == 1 then
+  record_changes()
 end
-if done[1] then
-  return reply(state, '')
-end
-for _, addition in ipairs(call.additions) do
-  add(unpack(addition))
-end
-return reply(state, 'added', save_totals(state, { call.token, 1 }))
+return reply(is_new)

@@ -1,0 +1,228 @@
+"""A rebuild never lowers a count unasked, whatever Kafka has dropped since."""
+
+import pytest
+
+from upperhand.recovery import rebuild as rebuilding
+from upperhand.recovery.rebuild import WouldLower
+from upperhand.recovery.startup import Wiped
+from upperhand.runtime.errors import UpperhandError
+
+COUNTS = "selections", "pulls", "observed", "reward_sum"
+DAY = 86_400_000
+BOTH_WAYS = pytest.mark.parametrize("wiped", [False, True], ids=["intact", "wiped"])
+
+
+async def play(rig, ids, reward_after=0):
+    """Two in three are shown, and every other one of those is rewarded."""
+    await rig.select(*({"id": n, "user": f"u{n}", "exclude": ["c"]} for n in ids))
+    for n in ids:
+        if n % 3:
+            rig.append("impressions", {"id": n})
+    rig.now += reward_after
+    for n in ids:
+        if n % 3 == 1:
+            rig.append("rewards", {"id": n})
+    await rig.read()
+
+
+async def counts(rig):
+    status = await rig.status()
+    return status | {"arms": {n: [arm[key] for key in COUNTS] for n, arm in status["arms"].items()}}
+
+
+def total(status):
+    return [sum(column) for column in zip(*status["arms"].values(), strict=True)]
+
+
+async def rebuilt(rig, wiped, **options):
+    if wiped:
+        await rig.wipe()
+    await rig.rebuild(**options)
+    return await counts(rig)
+
+
+@pytest.fixture
+async def rig(make_rig):
+    return await make_rig(arms=["a", "b", "c"])
+
+
+@BOTH_WAYS
+async def test_totals_outlive_every_topic_that_expires(rig, wiped):
+    await play(rig, range(30))
+    rig.append("rewards", {"id": "stray"})
+    await rig.close(60_000)
+    await rig.checkpoint()
+    for topic in "requests", "impressions", "rewards", "selections", "outcomes":
+        rig.kafka.expire(rig.topic(topic))
+    rig.kafka.compact(rig.topic("models"))
+    await rig.close(100 * DAY)
+    await play(rig, range(30, 36))
+    before = await counts(rig)
+    assert (total(before), before["open"], before["unmatched"]) == ([36, 24, 24, 12], 6, 1)
+
+    assert await rebuilt(rig, wiped) == before
+
+    await rig.read()  # which finds the ledger changed, and recovers
+    await rig.close(101 * DAY)
+    assert await counts(rig) == before | {"open": 0, "outcomes": 24}
+    assert [o["exclude"] for o in rig.published["outcomes"][-4:]] == [["c"]] * 4
+
+
+@BOTH_WAYS
+async def test_each_decision_keeps_the_window_that_it_opened_with(rig, wiped):
+    await rig.restart(window="60s")
+    await play(rig, range(30), reward_after=30_000)
+    await rig.close(31_000)
+    await rig.checkpoint()
+    await rig.restart(window="1s")
+    before = await counts(rig)
+    assert (total(before), before["open"]) == ([30, 20, 20, 10], 30)
+
+    assert await rebuilt(rig, wiped) == before
+
+
+@BOTH_WAYS
+async def test_an_id_that_was_used_again_after_closing_counts_each_time(rig, wiped):
+    for turn in range(1, 4):
+        await play(rig, range(30))
+        await rig.close(turn * 11_000)
+    await play(rig, range(30))
+    before = await counts(rig)
+    assert total(before) == [120, 80, 80, 40]
+
+    assert await rebuilt(rig, wiped) == before
+
+
+async def test_a_rebuild_that_would_lose_open_rewards_changes_nothing(rig):
+    await play(rig, range(30))
+    await rig.close(1000)
+    rig.kafka.expire(rig.topic("rewards"))
+    before, keys = await counts(rig), set(await rig.keys())
+
+    for exclude in [], [(-5000, -4000)]:
+        with pytest.raises(WouldLower, match="reward_sum of 'e' would fall from 10 to 0"):
+            await rig.rebuild(exclude)
+
+    assert (await counts(rig), set(await rig.keys())) == (before, keys)
+    session = rig.session
+    await play(rig, range(30, 33))
+    assert rig.session is session
+
+
+async def test_a_rebuild_with_too_little_memory_changes_nothing(rig, monkeypatch):
+    await play(rig, range(30))
+    before, keys = await counts(rig), set(await rig.keys())
+
+    async def three_quarters_full(store):
+        return 75 << 20, 100 << 20
+
+    monkeypatch.setattr(type(rig.store), "memory", three_quarters_full)
+    with pytest.raises(UpperhandError, match="nothing was changed; raise its maxmemory"):
+        await rig.rebuild()
+    assert (await counts(rig), set(await rig.keys())) == (before, keys)
+
+
+async def test_what_is_counted_during_a_rebuild_is_kept(rig, monkeypatch):
+    await play(rig, range(30))
+    put_in_use, given = rebuilding.spare.put_in_use, []
+
+    async def after_more_traffic(*arguments):
+        await play(rig, range(30, 60))
+        given.extend(await rig.over_http({"id": "http"}))  # and its selector dies unpublished
+        await put_in_use(*arguments)
+
+    monkeypatch.setattr(rebuilding.spare, "put_in_use", after_more_traffic)
+    await rig.rebuild()
+    await rig.restart()
+    rig.append("rewards", {"id": "http"})
+    await rig.close(60_000)
+
+    assert total(await counts(rig)) == [61, 41, 41, 21]
+    assert [o["arm"] for o in rig.published["outcomes"] if o["id"] == "http"] == [given[0]["arm"]]
+
+
+@BOTH_WAYS
+async def test_an_excluded_period_stays_out_until_it_is_readmitted(rig, wiped):
+    await play(rig, range(30))
+    await rig.close(20_000)
+    good = await counts(rig)
+    await play(rig, range(30, 90))
+    await rig.close(40_000)
+    await rig.checkpoint()
+    await play(rig, range(90, 120))
+    rig.now += 1000
+
+    assert await rebuilt(rig, wiped, exclude=[(20_000, 41_000)]) == good
+    await rig.read()
+    await rig.close(80_000)
+    await rig.checkpoint()
+    assert await rebuilt(rig, wiped) == good
+
+    everything = await rebuilt(rig, wiped, readmit=True)
+    assert (total(everything), everything["outcomes"]) == ([120, 80, 80, 40], 80)
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+async def test_excluded_pulls_stay_out_when_redis_returns_to_an_older_snapshot(rig, checkpointed):
+    await play(rig, range(30))
+    await rig.close(20_000)
+    good = await counts(rig)
+    await play(rig, range(30, 90))
+    await rig.close(40_000)
+    go_back = await rig.snapshot()
+    await rig.rebuild([(20_000, 40_000)])
+    await rig.read()
+    await rig.close(50_000)
+    if checkpointed:
+        await rig.checkpoint()
+
+    await go_back()
+    await rig.read()
+
+    assert await counts(rig) == good
+
+
+async def test_a_redis_that_went_back_further_than_the_input_reaches_ends_exact(rig):
+    await rig.close(1000)
+    go_back = await rig.snapshot()
+    await play(rig, range(30))
+    await rig.close(DAY)
+    await rig.checkpoint()
+    for topic in "requests", "impressions", "rewards", "selections":
+        rig.kafka.expire(rig.topic(topic))
+    await play(rig, range(30, 36))
+    before = await counts(rig)
+
+    await go_back()
+    await rig.restart()
+
+    assert await counts(rig) == before
+
+
+async def test_requests_that_came_while_redis_was_wiped_get_one_arm_each(rig):
+    await play(rig, range(30))
+    await rig.close(1000)
+    await rig.checkpoint()
+    await rig.wipe()
+    with pytest.raises(Wiped):
+        await rig.another()
+    rig.append("requests", {"id": "waiting"})
+    await rig.rebuild()
+    await rig.read()
+
+    assert len({s["arm"] for s in rig.published["selections"] if s["id"] == "waiting"}) == 1
+    assert total(await counts(rig))[0] == 31
+
+
+async def test_the_evidence_comes_back_with_the_counts(rig):
+    await play(rig, range(300))
+    await rig.close(60_000)
+    await rig.checkpoint()
+    before = (await rig.status())["arms"]
+
+    await rig.wipe()
+    await rig.rebuild()
+
+    for name, arm in (await rig.status())["arms"].items():
+        for key in "mean", "low", "high":
+            assert arm[key] == pytest.approx(before[name][key])

@@ -1,0 +1,149 @@
+"""Closes what is due: its records leave the ledger, and its pulls become outcomes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from upperhand.config import Topics
+from upperhand.ledger.chunks import TOKEN_BITS, Chunk, tokens_of
+from upperhand.ledger.credit import credit_closing
+from upperhand.ledger.events import RATING, Indices, Records, pack, record_keys, rows_at, unpack
+from upperhand.ledger.judge import NEVER, Judgement, Verdicts, judge
+from upperhand.ledger.output import encode, outcomes_of
+from upperhand.ledger.session import Session
+from upperhand.runtime.sequences import distinct, picked
+from upperhand.store.ledger import Claim
+from upperhand.store.writer import Pieces
+from upperhand.streaming.publisher import Parcel
+
+Outcomes = dict[str, list[bytes]]
+"""For each experiment, as JSON. This is what the outbox holds of a closing."""
+
+
+class Closed(NamedTuple):
+    """One closing's output. Mark `entry` delivered once Kafka has it."""
+
+    entry: str
+    outcomes: Outcomes
+
+    def parcels(self, topics: Topics) -> list[Parcel]:
+        pairs = self.outcomes.items()
+        return [Parcel.keyed(topics.outcomes, name.encode(), values) for name, values in pairs]
+
+
+async def close_due(
+    session: Session, partitions: Sequence[str], as_of: int, most_bytes: int
+) -> Closed | None:
+    """Closes about `most_bytes` of chunks, or returns None if none is due.
+
+    `as_of` is when these were all the input partitions.
+    """
+    mirror, writer = session.mirror, session.closing
+    patiently, ledger = mirror.store.patiently, mirror.ledger
+    claim = await patiently(lambda: ledger.claim(partitions, as_of, most_bytes), writer.name)
+    if not claim.chunks:
+        return None
+    rows, postponed, entry = Chunk.decode(claim.chunks), Chunk(), writer.next_entry
+    while True:
+        distinct_keys, places = distinct(record_keys(rows.experiments, rows.ids))
+        keys, row_records = b"".join(distinct_keys), np.array(places, np.int64)
+        experiments = np.empty(len(distinct_keys), np.int64)
+        experiments[row_records] = rows.experiments
+        found = await patiently(lambda: ledger.read(keys), writer.name)  # noqa: B023
+        closing = _Closing(session, claim, rows, row_records, unpack(experiments, found))
+        outcomes = closing.outcomes()
+        changed = await closing.write(keys, found, outcomes, postponed)
+        if changed is None:
+            return Closed(entry, outcomes)
+        # A record that keeps growing must not hold the others up, so it goes back in the queue.
+        was, now = closing.records, unpack(experiments, changed)
+        grew = ((was.ends - was.starts) != (now.ends - now.starts))[row_records]
+        postponed = Chunk.joined([postponed, rows.only(grew.nonzero()[0].tolist())])
+        rows = rows.only((~grew).nonzero()[0].tolist())
+
+
+class _Closing:
+    """The verdicts on some records, and which of them close now."""
+
+    def __init__(
+        self, session: Session, claim: Claim, rows: Chunk, row_records: Indices, records: Records
+    ) -> None:
+        self._session, self._claim, self._rows, self.records = session, claim, rows, records
+        events, scales = records.events, session.mirror.scales
+        self._judgement: Judgement = judge(events, records.starts, records.ends, scales)
+        verdicts = self._judgement.verdicts
+        self._rows_of, has_row = self._find_rows(verdicts, row_records)
+        # A selected decision closes only through its own row, which holds its user and lists.
+        self._closes = (verdicts["closes_at"] < claim.before) & (has_row | (verdicts["opener"] < 0))
+
+    def _find_rows(self, verdicts: Verdicts, row_records: Indices) -> tuple[Indices, np.ndarray]:
+        """A row of each verdict's record, and whether that is the row of the verdict's opener."""
+        openers = verdicts["opener"]
+        tokens = np.where(openers < 0, 0, tokens_of(self.records.events, openers))
+        wanted = verdicts["record"] << TOKEN_BITS | tokens
+        offered = row_records << TOKEN_BITS | np.array(self._rows.openers, np.int64)
+        order = offered.argsort(kind="stable")
+        any_row = np.empty(len(self.records.starts), np.int64)
+        any_row[row_records] = np.arange(len(row_records))
+        rows = order.take(offered[order].searchsorted(wanted), mode="clip")
+        has_row = offered[rows] == wanted
+        return np.where(has_row, rows, any_row[verdicts["record"]]), has_row
+
+    def outcomes(self) -> Outcomes:
+        session, verdicts = self._session, self._judgement.verdicts
+        is_logged = (verdicts["pulled"] > 0) | (verdicts["type"] == RATING)
+        places = (self._closes & is_logged & session.is_unlogged(verdicts)).nonzero()[0]
+        if not len(places):
+            return {}
+        places = places[verdicts["experiment"][places].argsort(kind="stable")]
+        verdicts, rows = rows_at(verdicts, places), self._rows.only(self._rows_of[places].tolist())
+        rows.users = session.without_erased(self._users(verdicts, rows))
+        for place in (verdicts["opener"] < 0).nonzero()[0].tolist() if rows.arms else ():
+            rows.arms[place] = rows.exclude[place] = None
+        rosters = session.mirror.numbered
+        values = list(map(encode, outcomes_of(verdicts, self.records.events, rows, rosters)))
+        numbers, firsts = np.unique(verdicts["experiment"], return_index=True)
+        spans = zip(numbers.tolist(), firsts.tolist(), [*firsts[1:].tolist(), None], strict=True)
+        return {rosters[number].name: values[first:end] for number, first, end in spans}
+
+    def _users(self, verdicts: Verdicts, rows: Chunk) -> list[str | None]:
+        """The request's user, or else the first one that feedback named."""
+        users = rows.users or [None] * len(verdicts)
+        for place in (verdicts["opener"] < 0).nonzero()[0].tolist():
+            users[place] = None  # the row is a reminder, or another decision's
+        named = (verdicts["shown_to"] >= 0).nonzero()[0]
+        lacking = [place for place in named.tolist() if not users[place]]
+        shown_to = self.records.users_of(verdicts["shown_to"][lacking])
+        for place, user in zip(lacking, shown_to, strict=True):
+            users[place] = user
+        return users
+
+    async def write(
+        self, keys: bytes, found: bytes, outcomes: Outcomes, postponed: Chunk
+    ) -> bytes | None:
+        session, records, (verdicts, owners, is_idle) = self._session, self.records, self._judgement
+        changes = credit_closing(session.counted(rows_at(verdicts, self._closes))).encode()
+        rests, chunks = Pieces(keys), postponed.by_due(np.zeros(len(postponed.ids), np.int64))
+        if not self._closes.all():
+            kept = ((owners >= 0) & ~self._closes[owners] & ~is_idle).nonzero()[0]
+            counts = np.bincount(verdicts["record"][owners[kept]], minlength=len(records.starts))
+            packed, ends = pack(records.events, kept, counts, records.texts)
+            rests, chunks = Pieces(keys, packed, ends.tolist()), chunks | self._reminders()
+        stored = msgspec.msgpack.encode(outcomes) if outcomes else b""
+        return await session.mirror.store.patiently(
+            lambda: session.closing.close(self._claim, found, rests, changes, chunks, stored),
+            seen_by=session.closing.name,
+        )
+
+    def _reminders(self) -> dict[int, bytes]:
+        """For the records in which something is left that no chunk of its own will close."""
+        verdicts = self._judgement.verdicts
+        left = (~self._closes & (verdicts["opener"] < 0)).nonzero()[0]
+        first, rows = np.full(len(self.records.starts), NEVER), np.empty_like(self.records.starts)
+        np.minimum.at(first, verdicts["record"][left], verdicts["closes_at"][left])
+        rows[verdicts["record"][left]] = self._rows_of[left]
+        own = rows[first < NEVER].tolist()
+        experiments, ids = picked(self._rows.experiments, own), picked(self._rows.ids, own)
+        return Chunk(experiments, ids, [0] * len(own)).by_due(first[first < NEVER])

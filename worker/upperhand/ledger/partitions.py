@@ -1,0 +1,14 @@
+"""How the ledger names the input partitions, and how far it trusts the time of their ends."""
+
+from upperhand.ledger.session import Session
+from upperhand.streaming.runs import Partition
+
+
+def partition_name(partition: Partition) -> str:
+    return f"{partition.topic}:{partition.partition}"
+
+
+def closing_margin(session: Session) -> int:
+    """Allows for brokers whose clocks differ, or which are slow to replicate a record."""
+    shortest = min((e.record.windows[-1][1] for e in session.running.values()), default=0)
+    return min(max(shortest // 50, 250), 10_000)

@@ -1,0 +1,74 @@
+"""Selections that were made without this ledger, as events: lost ones, and `unavailable` ones."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from upperhand.inputs.checks import DECODING_ERRORS
+from upperhand.ledger.events import HOLDOUT, LISTED, PULLED, Lists, NewEvents, policy_code
+from upperhand.ledger.feedback import set_experiments
+from upperhand.ledger.session import Session
+from upperhand.messages import Selection, to_milliseconds
+from upperhand.runtime.sequences import grouped
+from upperhand.streaming.runs import Record
+
+GIVEN_HEADER = "upperhand-given", b""
+"""It marks a record of the requests topic as a selection that a caller was given already."""
+
+_decode = msgspec.json.Decoder(Selection).decode
+
+
+def decode_selection(record: Record) -> Selection | None:
+    """None unless the record is a selection of an arm."""
+    with suppress(*DECODING_ERRORS):
+        selection = _decode(record.value or b"")
+        if selection.arm and selection.time.tzinfo and to_milliseconds(selection.time) > 0:
+            return selection
+    return None
+
+
+def recorded_selections(records: Iterable[Record]) -> list[Selection]:
+    """The records of the selections topic that opened a decision, or repeated one."""
+    return [s for s in map(decode_selection, records) if s and not s.reason]
+
+
+async def selection_events(
+    event_type: int, selections: Sequence[Selection], session: Session
+) -> NewEvents:
+    """The selections must be of experiments that the session has. Their arms are registered."""
+    experiments, mirror = session.experiments, session.mirror
+    names = [selection.experiment for selection in selections]
+    named = {
+        experiments[name].roster: experiments[name].unknown(
+            arm for at in places for arm in (str(selections[at].arm), *(selections[at].arms or ()))
+        )
+        for name, places in grouped(names).items()
+    }
+    await mirror.store.patiently(lambda: mirror.register_arms(named), seen_by="arms")
+
+    numbers = [experiments[name].roster.numbers for name in names]
+    users = session.without_erased([selection.user or None for selection in selections])
+    new = NewEvents.blank(event_type, [selection.id for selection in selections], users)
+    events, pairs = new.events, list(zip(selections, numbers, strict=True))
+    events["time"] = [to_milliseconds(s.time) for s in selections]
+    events["arm"] = [own.get(str(s.arm), 0) for s, own in pairs]
+    events["policy"] = [policy_code(s.policy) for s in selections]
+    events["value"] = [s.propensity or 0 for s in selections]
+    for field in "eligible", "model", "affinity":
+        events[field] = [getattr(s, field) or 0 for s in selections]
+    events["flags"] = [
+        PULLED * experiments[s.experiment].rules.pull_at_selection
+        | HOLDOUT * s.holdout
+        | LISTED * bool(s.arms or s.exclude)
+        for s in selections
+    ]
+    set_experiments(new, names, experiments)
+    if any(s.arms or s.exclude for s in selections):
+        new.arms = _numbered((s.arms, own) for s, own in pairs)
+        new.exclude = _numbered((s.exclude, own) for s, own in pairs)
+    return new
+
+
+def _numbered(lists: Iterable[tuple[list[str] | None, dict[str, int]]]) -> Lists:
+    return [[own[arm] for arm in arms or () if arm in own] or None for arms, own in lists]

@@ -1,0 +1,99 @@
+"""Puts back in a ledger what Kafka shows that it once had: selections and imports."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from upperhand.ledger import imports
+from upperhand.ledger.events import PUBLISHED, record_keys, unpack
+from upperhand.ledger.judge import closing_time
+from upperhand.ledger.partitions import partition_name
+from upperhand.ledger.selections import recorded_selections, selection_events
+from upperhand.ledger.session import Session
+from upperhand.ledger.step import commit
+from upperhand.messages import Selection, to_milliseconds
+from upperhand.store.ledger import Progress, Stale
+from upperhand.streaming.clients import KafkaClients
+
+BATCH_EVENTS = 4000
+"""Redis does nothing else while it appends a batch."""
+# A selector that lost nothing may have read on for a moment before another noticed the loss.
+_LOOK_BACK = 10_000
+_NEWEST = 20
+
+
+async def reopen(selections: Sequence[Selection], session: Session) -> None:
+    """Opens their decisions again, unless the ledger has them or has closed them."""
+    known = [s for s in selections if s.experiment in session.experiments]
+    for first in range(0, len(known), BATCH_EVENTS):
+        while True:
+            with suppress(Stale):  # another selector has closed more meanwhile
+                await _reopen_unclosed(known[first : first + BATCH_EVENTS], session)
+                break
+            await session.mirror.refresh()
+
+
+async def _reopen_unclosed(selections: Sequence[Selection], session: Session) -> None:
+    closed_before = session.mirror.closed_before
+    dues = [_closing_time_of(selection, session) for selection in selections]
+    if own := [s for s, due in zip(selections, dues, strict=True) if due >= closed_before]:
+        new = await selection_events(PUBLISHED, own, session)
+        progress = Progress(due_from=min(due for due in dues if due >= closed_before))
+        if output := await commit(session, session.from_kafka, new, progress=progress):
+            session.mirror.ledger.delivered(output.entry)
+
+
+def _closing_time_of(selection: Selection, session: Session) -> int:
+    opened = to_milliseconds(selection.time)
+    window = session.experiments[selection.experiment].record.window_at(opened)
+    return int(closing_time(opened + window))
+
+
+async def reopen_recent(clients: KafkaClients, session: Session) -> None:
+    """Requests will be read again, and must get the arms that their visitors were shown."""
+    config, times = clients.config, await session.mirror.ledger.read_through()
+    async with clients.reader() as reader:
+        names = map(partition_name, await reader.partitions(config.input_topics))
+        since = min((times[name] for name in names if name in times), default=0) - _LOOK_BACK
+        async for _, records in reader.scan_topic(config.topics.selections, since):
+            await reopen(recorded_selections(records), session)
+
+
+async def lacks_newest_selections(clients: KafkaClients, session: Session) -> bool:
+    """A ledger that has gone back has lost its newest decisions first."""
+    async with clients.reader() as reader:
+        partitions = await reader.partitions([clients.config.topics.selections])
+        first, end = await reader.start_offsets(partitions), await reader.end_offsets(partitions)
+        start = {key: max(first[key], end[key] - _NEWEST) for key in partitions}
+        newest = [s async for _, run in reader.scan(start, end) for s in recorded_selections(run)]
+    mirror = session.mirror
+    newest = [selection for selection in newest if selection.experiment in mirror.rosters]
+    numbers = [mirror.rosters[selection.experiment].number for selection in newest]
+    keys = record_keys(numbers, (selection.id for selection in newest))
+    records = unpack(np.array(numbers, np.int64), await mirror.ledger.read(b"".join(keys)))
+    missing = (records.starts == records.ends).nonzero()[0].tolist()
+    return any(to_milliseconds(newest[at].time) >= mirror.closed_before for at in missing)
+
+
+async def restore_imports(clients: KafkaClients, session: Session) -> None:
+    """Sets the imported totals from the log, where the ledger has fewer imports than Kafka."""
+    mirror = session.mirror
+    for name, record in session.control.state.imports.items():
+        wanted = max(record.count, 1)
+        while name in mirror.rosters and (turn := await imports.next_turn(mirror, name)) < wanted:
+            # In a thread, since Arrow is slow to import and a log may be long.
+            totals = await asyncio.to_thread(_imported_totals, clients, name, session.clock())
+            await imports.set_imported(mirror, name, turn, totals, turns=wanted - turn)
+
+
+def _imported_totals(
+    clients: KafkaClients, name: str, now: int
+) -> dict[str, tuple[float, float, float]]:
+    from upperhand.evaluation.arrays import imported_totals
+    from upperhand.log import read_log
+
+    columns = "arm", "reward", "imported", "unprompted"
+    log = asyncio.run(read_log(clients, name, columns, clock=lambda: now))
+    return imported_totals(log.filter(log["imported"]))

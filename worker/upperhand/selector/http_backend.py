@@ -1,0 +1,68 @@
+"""The selector, as the HTTP routes use it."""
+
+import asyncio
+from collections.abc import Sequence
+
+from upperhand.inputs.checks import Unusable
+from upperhand.ledger.admission import check_message
+from upperhand.messages import Impression, Message, Reward
+from upperhand.recovery.supervisor import Supervisor
+from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.health import health
+from upperhand.runtime.user_keys import known_users
+from upperhand.selector.forwarding import Forwarder
+from upperhand.selector.http_batcher import HttpBatcher
+from upperhand.store.ledger import LedgerChanged
+
+_CATCH_UP_WITHIN = 2.0
+# A rating with no decision must name a user, and this name means none.
+_NOBODY = "null"
+
+
+class HttpBackend:
+    """Checks messages, answers requests and forwards feedback."""
+
+    def __init__(self, supervisor: Supervisor, batcher: HttpBatcher, forwarder: Forwarder) -> None:
+        self._supervisor, self._forwarder, self.select = supervisor, forwarder, batcher.select
+
+    async def check(self, messages: Sequence[Message]) -> None:
+        try:
+            self._check(messages)
+        except Unusable as error:
+            if error.cause not in ("unknown_experiment", "unknown_arm"):
+                raise
+            # Another selector may have been started with a newer file a moment ago.
+            await self._catch_up()
+            self._check(messages)
+
+    def _check(self, messages: Sequence[Message]) -> None:
+        experiments = self._supervisor.session.running
+        for place, message in enumerate(messages):
+            try:
+                check_message(message, experiments)
+            except Unusable as error:
+                error.place = place
+                raise
+
+    async def _catch_up(self) -> None:
+        """While a server is away, messages are checked against what is known."""
+        session = self._supervisor.session
+        if health.is_up("Kafka") and health.is_up("Redis"):
+            catching_up = asyncio.ensure_future(session.catch_up())
+            # Cancelling it would break the reads that other callers share.
+            await asyncio.wait([catching_up], timeout=_CATCH_UP_WITHIN)
+            catching_up.add_done_callback(lambda task: task.cancelled() or task.exception())
+            if not catching_up.done() or isinstance(catching_up.exception(), LedgerChanged):
+                raise Unreachable("cannot tell yet whether the experiment or arm is known")
+            catching_up.result()
+
+    async def forward(self, topic: str, messages: Sequence[Impression | Reward]) -> None:
+        session = self._supervisor.session
+        if len(session.control.state.erased):
+            users = known_users([message.user for message in messages])
+            for message, user, kept in zip(
+                messages, users, session.without_erased(users), strict=True
+            ):
+                if user and not kept:
+                    message.user = _NOBODY if message.id is None else None
+        await self._forwarder.send(topic, messages)

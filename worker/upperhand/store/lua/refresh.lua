@@ -1,2 +1,0 @@
-local state = read_state({})
-return mismatch(state) or reply(state, '')
