@@ -1,15 +1,21 @@
 """Each puts in, at will, what otherwise takes a connection that breaks at one exact moment."""
 
 import asyncio
+import socket
 
 import pytest
 import uvloop
 
 from tests.trainer.rig import until
+from upperhand import local
+from upperhand.config import make_config
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.tasks import run_together
 from upperhand.streaming.app import WholeFetchApp
+from upperhand.streaming.clients import KafkaClients
+from upperhand.streaming.publisher import Parcel
 from upperhand.streaming.reader import Reader
+from upperhand.streaming.table import Table
 from upperhand.streaming.topics import ensure_topics
 
 BANNER = {"banner": {"arms": ["a"], "count_on": "selection"}}
@@ -82,3 +88,51 @@ async def test_a_loop_that_a_library_cancels_ends_the_others():
 
     with pytest.raises(RuntimeError, match="slip"):
         await asyncio.wait_for(run_together(slip(), asyncio.Event().wait()), 60)
+
+
+async def test_a_silent_address_among_the_brokers_holds_no_client_up(kafka, prefix, monkeypatch):
+    # With no timeout to rescue it, a client that waited for the silent address would hang.
+    monkeypatch.setattr("upperhand.streaming.connection.REQUEST_TIMEOUT", 3600)
+    with socket.create_server((local.HOST, 0)) as silent:
+        brokers = [f"{local.HOST}:{silent.getsockname()[1]}"] * 3 + [kafka.address]
+        clients = KafkaClients(make_config({"prefix": prefix, "kafka": {"brokers": brokers}}))
+
+        async with asyncio.timeout(60):
+            await clients.ensure_topics()
+            async with clients.clock(), clients.reader() as reader:
+                [models] = await reader.partitions([clients.config.topics.models])
+                assert await reader.end_offsets([models]) == {models: 1}
+
+
+async def test_a_write_to_a_missing_topic_names_it(kafka, prefix):
+    config = make_config({"prefix": prefix, "kafka": {"brokers": [kafka.address]}})
+    async with KafkaClients(config).publisher() as publisher:
+        publisher._producer.client._request_timeout_ms = 100
+
+        with pytest.raises(Unreachable, match=f"found no topic {config.topics.selections}"):
+            await publisher.publish([Parcel(config.topics.selections, [b"{}"])])
+
+
+async def test_an_idle_table_writes_so_that_kafka_can_compact_it(make_service, monkeypatch):
+    monkeypatch.setattr("upperhand.streaming.table._ROLL_EVERY", 0)
+    clients = KafkaClients(config := make_service(BANNER).config)
+    await clients.ensure_topics()
+    checkpoints = []
+
+    async def handle(fetch):
+        if table.generation is not None:
+            checkpoints.append(await table.checkpoint(0))
+
+    async with clients.publisher() as publisher, clients.reader() as reader:
+        topics = [config.topics.outcomes]
+        app = WholeFetchApp(config, "trainer", topics, handle, tick=0.1, datadir=config.data_dir)
+        table = Table(app, config.topics.log, publisher, reader)
+        running = asyncio.create_task(app.run())
+        await until(lambda: len(checkpoints) > 2)
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+        table.close()
+
+        written = [r async for _, records in reader.scan_topic(config.topics.log) for r in records]
+    assert written and {record.value for record in written} == {None}
+    assert not any(checkpoints)

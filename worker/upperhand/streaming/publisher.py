@@ -9,6 +9,7 @@ from itertools import count, islice, repeat
 from typing import Any, Literal, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.default_records import DefaultRecordBatch
@@ -182,10 +183,17 @@ async def _by_partition(
     groups: dict[tuple[str, int], list[Parcel]] = {}
     for parcel in parcels:
         if parcel.topic not in counts:
-            counts[parcel.topic] = len(await producer.partitions_for(parcel.topic))
+            counts[parcel.topic] = await _partition_count(producer, parcel.topic)
         spread = random.getrandbits(16) if parcel.spread is None else parcel.spread
         groups.setdefault((parcel.topic, spread % counts[parcel.topic]), []).append(parcel)
     return groups
+
+
+async def _partition_count(producer: AIOKafkaProducer, topic: str) -> int:
+    try:
+        return len(await producer.partitions_for(topic))
+    except UnknownTopicOrPartitionError:
+        raise KafkaError(f"found no topic {topic}; if it was deleted, a start creates it") from None
 
 
 def _batches(parcels: list[Parcel], codec: int) -> Iterator[Any]:
