@@ -10,14 +10,22 @@ from aiokafka.record._crecords import default_records
 from upperhand.runtime import limits
 
 Unreadable = cramjam.DecompressionError
+_USUAL_RATIO = 32
 
 
 def _bounded(codec: Any) -> Callable[[memoryview], bytes]:
     """A megabyte of zstd can hold tens of gigabytes."""
 
-    def decode(payload: memoryview) -> bytes:
-        space = np.empty(limits.BATCH_BYTES, np.uint8)  # Only the pages written cost anything.
+    def within(size: int, payload: memoryview) -> bytes:
+        space = np.empty(min(size, limits.BATCH_BYTES), np.uint8)
         return space[: codec.decompress_into(payload, space)].tobytes()
+
+    def decode(payload: memoryview) -> bytes:
+        # Mapping room for the largest batch costs far more than decoding a small one.
+        try:
+            return within(_USUAL_RATIO * len(payload), payload)
+        except Unreadable:
+            return within(limits.BATCH_BYTES, payload)
 
     return decode
 
