@@ -8,8 +8,9 @@ from tests.managed.redis_deployments import DEPLOYMENTS
 from tests.support import Service, eventually
 from upperhand import local
 from upperhand.doctor import examine
-from upperhand.recovery.startup import open_ledger
+from upperhand.recovery.startup import open_for_command
 from upperhand.store.connection import Store
+from upperhand.streaming.clients import KafkaClients
 
 BANNER = {"banner": {"arms": ["a", "b"], "count_on": "impression"}}
 EVENTS = [
@@ -43,7 +44,7 @@ def troubles(service):
 def first_start(service):
     async def start():
         async with Store(service.config) as store:
-            await open_ledger(service.config, store)
+            await open_for_command(KafkaClients(service.config), store)
 
     asyncio.run(start())
 
@@ -175,9 +176,9 @@ def test_a_replica_is_not_taken_for_the_primary(make, sound_redis):
     assert "is a replica" in finding.text
 
 
-@pytest.mark.parametrize("kind", DEPLOYMENTS)
-def test_it_sees_the_settings_of(kind, make, managed_redis):
-    section, _ = managed_redis(kind)
+@pytest.mark.parametrize("deployment", DEPLOYMENTS)
+def test_it_sees_the_settings_of(deployment, make, managed_redis):
+    section, _ = managed_redis(deployment)
     assert [finding.subject for finding in troubles(make(redis=section))] == ["Redis persistence"]
 
 

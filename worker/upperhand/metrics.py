@@ -101,6 +101,7 @@ ARM_HIGH = _shared("arm_mean_high", "Upper end of the mean's 95% interval.", *_A
 ARM_BEST = _shared("arm_probability_best", "Probability that the arm is the best.", *_ARM)
 ARM_IN_PLAY = _shared("arm_in_play", "1 unless the arm is paused or removed.", *_ARM)
 OPEN = _shared("open_decisions", "Decisions whose window has not closed.", "experiment")
+WAITING = _shared("waiting_feedback", "Feedback that waits for its decision.", "experiment")
 OUTCOMES = _shared("outcomes_total", "Outcomes added to the log.", "experiment")
 UNMATCHED = _shared("unmatched_total", "Feedback that found no open decision.", "experiment")
 WINDOW = _shared("window_seconds", "The experiment's window.", "experiment")

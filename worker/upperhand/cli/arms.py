@@ -37,7 +37,8 @@ def _change(
 
     from upperhand.admin.arms import change_arm
     from upperhand.config import load_config
+    from upperhand.streaming.clients import KafkaClients
 
-    in_play = asyncio.run(change_arm(load_config(path), experiment, arm, change))
+    in_play = asyncio.run(change_arm(KafkaClients(load_config(path)), experiment, arm, change))
     done = {"add": "Added", "pause": "Paused", "resume": "Resumed"}[change]
     print(printable(f"{done} {arm}. Arms in play in {experiment}: {in_play:,}."))

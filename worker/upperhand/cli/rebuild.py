@@ -25,7 +25,7 @@ def rebuild(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Restore Redis from Kafka. A running service waits meanwhile. It is safe to run again."""
+    """Restore Redis from Kafka. The service keeps running, and no count is lowered unasked."""
     periods = [_period(text) for text in exclude or []]
 
     import asyncio
@@ -33,13 +33,15 @@ def rebuild(
 
     from rich.progress import SpinnerColumn, TimeElapsedColumn
 
+    from upperhand.admin import rebuild as rebuilding
     from upperhand.config import load_config
     from upperhand.messages import to_time
-    from upperhand.recovery import rebuild as rebuilding
+    from upperhand.streaming.clients import KafkaClients
 
     columns = SpinnerColumn(), "{task.description}", "{task.completed:,} read", TimeElapsedColumn()
     with steps(*columns, announce=True) as step:
-        result = asyncio.run(rebuilding.rebuild(load_config(config), periods, readmit, step))
+        clients = KafkaClients(load_config(config))
+        result = asyncio.run(rebuilding.rebuild(clients, periods, readmit, step))
     excluded = [[to_time(time).isoformat() for time in period] for period in result.excluded]
     if as_json:
         print_json(asdict(result) | {"excluded": excluded})

@@ -108,18 +108,32 @@ class Imported(ControlRecord, frozen=True):
     count: int = 0
 
 
+class InputStart(ControlRecord, frozen=True):
+    """Where an existing topic ended when an input that starts at its end was first read."""
+
+    TAG, KEY_FIELDS = "start", ("topic", "kind")
+
+    topic: str
+    kind: str
+    topic_id: str = ""
+    ends: dict[int, int] = {}
+    """By the partition's number."""
+
+
 class Checkpoint(ControlRecord, frozen=True):
     """How far the selectors' output in Kafka is complete, which is where a rebuild starts."""
 
     TAG = "checkpoint"
 
     time: int = 0
-    """Kafka has the output of all input before this."""
+    """Kafka has the output of all input before this, and of all that was due to close before it."""
     lead: int = 0
     """The longest that a request of the last window had waited when it was answered."""
     unmatched: dict[str, int] = {}
     has_totals: bool = False
-    marks: list[Any] = []
+    """The models topic holds the totals of every experiment that had counted anything by then."""
+    sightings: list[tuple[str, int, int, int, int]] = []
+    """Of the existing topics: a partition, an end of it, and when that was first and last seen."""
 
 
 class ModelBlob(ControlRecord, frozen=True):

@@ -5,7 +5,6 @@ import can therefore be killed at any point and run again.
 """
 
 import asyncio
-import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import repeat
@@ -29,15 +28,15 @@ from upperhand.files.writer import rfc_3339
 from upperhand.history import row_ids
 from upperhand.history.file_log import open_log
 from upperhand.history.import_plan import LOG_COLUMNS, ImportPlan
+from upperhand.ledger.imports import next_turn, set_imported
+from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.roster import Roster
 from upperhand.log import read_log, read_omissions
 from upperhand.messages import Outcome
-from upperhand.recovery.startup import open_ledger
+from upperhand.recovery.startup import open_for_command
 from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput
 from upperhand.store.connection import Store
-from upperhand.store.imports import leave_mark, next_turn, set_imported
-from upperhand.store.mirror import Mirror
-from upperhand.store.roster import Roster
 from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Parcel
 
@@ -75,7 +74,7 @@ async def import_file(
     with open_log(path, mapping, experiment, optional=EVERY_FIELD) as source:
         file, found = source.file, ImportPlan.of(source, progress("Checking", None))
         async with Store(clients.config) as store:
-            mirror = await open_ledger(clients.config, store)
+            mirror = await open_for_command(clients, store)
             with store.reaching():
                 return await _add(clients, name, experiment, file, found, mirror, progress)
 
@@ -113,8 +112,7 @@ async def _add(
         log = await read_log(clients, name, LOG_COLUMNS)
         totals = imported_totals(log.filter(log["imported"]))
     # By this a selector can tell whether Redis has lost the totals since.
-    await leave_mark(mirror, mark := secrets.token_hex(8))
-    await write_control(clients, records.Imported(name, mark))
+    await write_control(clients, records.Imported(name, count=turn + 1))
     added, excluded, fields = int(new.sum()), int((~admitted).sum()), file.fields
     repeats = len(new) - added - excluded
     capped, notes = found.source.capped, found.source.notes()

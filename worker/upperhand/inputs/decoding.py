@@ -3,8 +3,9 @@
 import logging
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from operator import attrgetter
 from typing import Any, Generic
 
@@ -54,6 +55,11 @@ class Pile(Generic[M]):
         self.messages += messages
         self.records += records
         self.partitions += [partition] * len(records)
+
+    def keep(self, wanted: Sequence[bool]) -> None:
+        self.messages = list(compress(self.messages, wanted))
+        self.records = list(compress(self.records, wanted))
+        self.partitions = list(compress(self.partitions, wanted))
 
 
 @dataclass(slots=True)

@@ -1,19 +1,27 @@
-"""What the service, and any command that writes, does first."""
+"""Finds the ledger in use. The service, and any command that writes, does this first."""
 
 from contextlib import suppress
 
 from upperhand.config import Config
-from upperhand.control.topic import Control, read_control, write_control
+from upperhand.control.follower import ControlFollower
+from upperhand.control.records import LedgerMark
+from upperhand.control.seeding import seed_experiments
+from upperhand.control.writer import write_control
+from upperhand.ledger.catalog import register_experiments
+from upperhand.ledger.mirror import Mirror
+from upperhand.runtime.clock import Clock, milliseconds
 from upperhand.runtime.errors import BadInput, UpperhandError
-from upperhand.store import catalog
-from upperhand.store.catalog import ArmState
+from upperhand.store import lifecycle
 from upperhand.store.connection import Store
-from upperhand.store.lifecycle import Stage, stage_of
-from upperhand.store.mirror import LedgerChanged, Mirror
-from upperhand.streaming.topics import ensure_topics
+from upperhand.store.ledger import LedgerChanged
+from upperhand.streaming.clients import KafkaClients
+
+_ATTEMPTS = 5
 
 
 class Wiped(UpperhandError):
+    """Redis has no ledger, though Kafka shows that it had one."""
+
     def __init__(self, store: Store, config: Config) -> None:
         super().__init__(
             f"Redis at {store.address} does not have the data that Kafka shows it had for the "
@@ -21,67 +29,55 @@ class Wiped(UpperhandError):
         )
 
 
-async def open_ledger(config: Config, store: Store) -> Mirror:
-    """Creates the topics and the ledger if this is the first use, and registers the experiments."""
+async def check_eviction(store: Store) -> None:
     if (policy := await store.eviction_policy() or "").startswith("allkeys"):
         raise BadInput(
             f"Redis at {store.address} has maxmemory-policy {policy}, which would delete "
             "statistics in silence; set it to noeviction"
         )
-    await ensure_topics(config)
-    control = await read_control(config)
+
+
+async def open_for_command(clients: KafkaClients, store: Store) -> Mirror:
+    """Creates the topics and the ledger if this is the first use, and registers the experiments."""
+    await check_eviction(store)
+    await clients.ensure_topics()
+    async with ControlFollower(clients) as control:
+        mirror = await open_ledger(clients, store, control, milliseconds, is_service=False)
+        records = control.state.experiment_records
+        new = {name: record for name, record in records.items() if name not in mirror.rosters}
+        with store.reaching():
+            await register_experiments(mirror, control.state, new)
+    return mirror
+
+
+async def open_ledger(
+    clients: KafkaClients, store: Store, control: ControlFollower, clock: Clock, is_service: bool
+) -> Mirror:
+    """Seeds the file's new experiments, and creates or migrates the ledger if it must."""
+    await seed_experiments(clients, control, clients.config.experiments, clock(), overwrite=False)
     with store.reaching():
+        await upgrade(clients, store, control, clock, is_service)
         # The mark goes to Kafka only once the ledger exists, so a mark without one means a loss.
-        if ("ledger",) not in control and await stage_of(store) is None:
-            await catalog.create_ledger(store)
-        for _ in range(5):  # a selector that recovers gives the ledger a new id
-            await check_in_use(config, store)
-            await register(config, store, control)
+        if not control.state.has_ledger:
+            await _create(store, control)
+            await write_control(clients, LedgerMark())
+        for _ in range(_ATTEMPTS):  # a selector that recovers starts a new epoch
             with suppress(LedgerChanged):
                 return await Mirror.load(store)
-    raise Wiped(store, config)
+    raise Wiped(store, clients.config)
 
 
-async def check_in_use(config: Config, store: Store) -> None:
-    if await stage_of(store) is not Stage.IN_USE:
-        raise Wiped(store, config)
+async def upgrade(
+    clients: KafkaClients, store: Store, control: ControlFollower, clock: Clock, is_service: bool
+) -> None:
+    if await lifecycle.has_older_data(store):
+        from upperhand.recovery.migration.convert import migrate  # which loads the compiler
+
+        await migrate(clients, store, control, clock, is_service)
 
 
-async def register(config: Config, store: Store, control: Control) -> None:
-    news: Control = {("ledger",): {}}
-    check_scales(config, control)
-    for name, experiment in config.experiments.items():
-        news["experiment", name] = {"scale": catalog.scale_of(experiment)}
-    await catalog.register_experiments(store, config.experiments)
-    if news.keys() - control.keys():
-        await write_control(config, {key: news[key] for key in news.keys() - control.keys()})
-
-
-def check_scales(config: Config, control: Control) -> None:
-    for name, experiment in config.experiments.items():
-        if known := control.get(("experiment", name)):
-            catalog.check_scale(name, tuple(known["scale"]), experiment)
-
-
-async def apply_arm_changes(mirror: Mirror, control: Control) -> None:
-    """Makes Redis agree with the added and paused arms that these control records name."""
-    for key, value in control.items():
-        if key[0] == "arm" and (roster := mirror.rosters.get(key[1])):
-            if key[2] not in roster.numbers:
-                await catalog.register_arms(mirror.store, roster.number, [key[2]])
-                await mirror.refresh()
-            arm, state = roster.numbers.get(key[2]), ArmState.parse(value["state"])
-            if arm and roster.states.get(arm) != state:
-                await catalog.set_arm_state(mirror.store, roster.number, arm, state)
-    await mirror.refresh()
-
-
-async def restore_arms(config: Config, mirror: Mirror) -> Control:
-    """Applies every change of arms, again if someone made one meanwhile. Returns all of control."""
-    applied: Control = {}
-    while True:
-        control = await read_control(config)
-        changes = {key: value for key, value in control.items() if key[0] == "arm"}
-        if changes == applied:
-            return control
-        await apply_arm_changes(mirror, applied := changes)
+async def _create(store: Store, control: ControlFollower) -> None:
+    async with lifecycle.building(store):
+        if not await lifecycle.name_in_use(store):
+            spare = await lifecycle.create_spare(store, control.state.excluded_periods)
+            await lifecycle.switch(store, spare, expected="")

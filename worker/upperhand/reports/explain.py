@@ -1,50 +1,39 @@
 """One decision's story, from Redis while it is open and from Kafka's topics."""
 
-import re
-from base64 import b64decode
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
+import numpy as np
 
-from upperhand.config import Config
-from upperhand.inputs.checks import DECODING_ERRORS
-from upperhand.inputs.decoding import Decoder, Pile
-from upperhand.log import outcomes_of, read_log, read_omissions
-from upperhand.messages import Outcome, Rejected, Selection, check_name, to_milliseconds, to_time
+from upperhand.control.follower import read_control
+from upperhand.control.seeding import find_experiment, record_of
+from upperhand.ledger import events
+from upperhand.ledger.judge import DECISION, Judgement, judge
+from upperhand.ledger.output import UNAVAILABLE
+from upperhand.log import outcomes_of, read_log
+from upperhand.messages import Outcome, Selection, check_name, to_milliseconds, to_time
+from upperhand.reports.message_search import FoundMessage, MessageSearch, Period
 from upperhand.reports.status import mirror_if_any
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.runtime.user_keys import user_keys
 from upperhand.store.connection import Store
-from upperhand.store.ledger import read_open
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.reader import Reader
-from upperhand.streaming.runs import Partition, Record, Run
 
 # How far beyond a decision's window its messages are looked for.
 MARGIN = 10 * 60_000
 
-Period = tuple[int | None, int | None]
 State = Literal["open", "closed", "never shown", "not recorded", "no decision"]
 
-
-class Event(msgspec.Struct, omit_defaults=True):
-    """A message that names the decision. `time` is when it reached Kafka."""
-
-    time: datetime
-    kind: str
-    topic: str
-    partition: int
-    offset: int
-    message: dict[str, Any]
-    late: bool = False
-    rejected: str | None = None
+_TYPES = {"request": events.REQUEST, "impression": events.IMPRESSION, "reward": events.REWARD}
 
 
 class Story(msgspec.Struct):
+    """What is known of one decision. Its `events` leave out those of others with the same id."""
+
     experiment: str
     id: str
     state: State = "no decision"
@@ -52,40 +41,48 @@ class Story(msgspec.Struct):
     closes: datetime | None = None
     selection: Selection | None = None
     outcome: Outcome | None = None
-    events: list[Event] = []
+    events: list[FoundMessage] = []
     earlier_outcomes: int = 0
     """Of decisions that had the same id before."""
 
 
-async def explain(config: Config, name: str, id_: str, period: Period = (None, None)) -> Story:
+async def explain(
+    clients: KafkaClients, name: str, id_: str, period: Period = (None, None)
+) -> Story:
     """The latest decision with this id in the period."""
-    window = round(config.experiment(name).window * 1000)
+    control, config = await read_control(clients), clients.config
+    experiment, record = (
+        find_experiment(control, config, name),
+        control.experiment_records.get(name),
+    )
+    window_at = (record if record and record.windows else record_of(name, experiment, 0)).window_at
     check_name(id_, "an id")
     story = Story(name, id_)
     with suppress(Unreachable):  # Kafka alone tells nearly all.
-        await _look_in_redis(config, story, period)
+        await _look_in_redis(clients, story, period)
     if not story.opened:
-        await _look_in_log(config, story, period)
-
-    async with Reader(config) as reader:
-        search = _Search(config, reader, name, id_)
-        if not story.selection and not (story.outcome and story.outcome.imported):
-            story.selection = await search.selection(_around(story.opened, window, period))
-        if story.selection and not story.opened:
-            story.opened, story.state = story.selection.time, "never shown"
-            if story.selection.reason:
-                story.state = "not recorded"
-            elif milliseconds() < to_milliseconds(story.opened) + window:
-                story.state = "open"
-        if not (story.outcome and story.outcome.imported):
-            story.events = await search.events(_around(story.opened, window, period))
-            if story.opened and story.state != "not recorded":
-                story.closes = story.closes or to_time(to_milliseconds(story.opened) + window)
+        await _look_in_log(clients, story, period)
+    if not (story.outcome and story.outcome.imported):
+        if story.opened:
+            opened, (since, until) = to_milliseconds(story.opened), period
+            reach = window_at(opened) + MARGIN
+            searched: Period = since or opened - reach, until or opened + reach
+        else:
+            searched = period
+        async with clients.reader() as reader:
+            search = MessageSearch(config, reader, name, id_)
+            selections, messages = (
+                await search.selections(searched),
+                await search.messages(searched),
+            )
+        _tell_apart(story, selections, messages, period, window_at)
     if not story.opened and not story.events:
         raise BadInput(f"no message of {name!r} that Kafka still holds has the id {id_!r}")
-    for event in story.events:
-        event.late = story.closes is not None and event.time > story.closes
-    await _hide_erased_users(config, story)
+    if story.selection and user_keys([story.selection.user])[0] in control.erased:
+        story.selection.user = None
+    for found in story.events:
+        if "user" in found.message and user_keys([str(found.message["user"])])[0] in control.erased:
+            del found.message["user"]
     return story
 
 
@@ -94,103 +91,80 @@ def _within(time: int, period: Period) -> bool:
     return (since is None or since <= time) and (until is None or time < until)
 
 
-def _around(opened: datetime | None, window: int, period: Period) -> Period:
-    if opened is None:
-        return period
-    since, until = period
-    time = to_milliseconds(opened)
-    return since or time - window - MARGIN, until or time + window + MARGIN
-
-
-async def _look_in_redis(config: Config, story: Story, period: Period) -> None:
-    async with Store(config) as store:
+async def _look_in_redis(clients: KafkaClients, story: Story, period: Period) -> None:
+    async with Store(clients.config) as store:
         with store.reaching():
             mirror = await mirror_if_any(store)
             if not mirror or not (roster := mirror.rosters.get(story.experiment)):
                 return
-            if not (record := await read_open(mirror, roster.number, story.id)):
-                return
-    openers = (event.time for event in record.events or () if event.named > 0)
-    opened = record.opened if record.arm else min(openers, default=None)
-    if opened is not None and _within(opened, period):
-        story.state, story.opened = "open", to_time(opened)
-        story.closes = to_time(opened + record.window)
+            found = await mirror.ledger.read(*events.record_keys([roster.number], [story.id]))
+    records = events.unpack(np.array([roster.number]), found)
+    verdicts = judge(records.events, records.starts, records.ends, mirror.scales).verdicts
+    decisions = verdicts[verdicts["type"] == DECISION][["opened", "due"]].tolist()
+    if own := [(opened, due) for opened, due in decisions if _within(opened, period)]:
+        story.state, (story.opened, story.closes) = "open", map(to_time, max(own))
 
 
-async def _look_in_log(config: Config, story: Story, period: Period) -> None:
-    log = await read_log(KafkaClients(config), story.experiment, only_id=story.id)
+async def _look_in_log(clients: KafkaClients, story: Story, period: Period) -> None:
+    log = await read_log(clients, story.experiment, only_id=story.id)
     outcomes = outcomes_of(story.experiment, log.sort_by("time"))
     if outcomes := [found for found in outcomes if _within(to_milliseconds(found.time), period)]:
         story.state, story.outcome, story.opened = "closed", outcomes[-1], outcomes[-1].time
         story.earlier_outcomes = len(outcomes) - 1
 
 
-async def _hide_erased_users(config: Config, story: Story) -> None:
-    erased = (await read_omissions(KafkaClients(config))).erased
-    if story.selection and user_keys([story.selection.user])[0] in erased:
-        story.selection.user = None
-    for event in story.events:
-        if "user" in event.message and user_keys([str(event.message["user"])])[0] in erased:
-            del event.message["user"]
+def _tell_apart(
+    story: Story,
+    selections: list[Selection],
+    messages: list[FoundMessage],
+    period: Period,
+    window_at: Callable[[int], int],
+) -> None:
+    """Asks the judge which decision each message belongs to, and keeps those of the story's."""
+    given = [s for s in selections if s.arm and s.reason in (None, UNAVAILABLE)]
+    verdicts, owners, _ = _judged(given, messages, window_at)
+    rows = [row for row, verdict in enumerate(verdicts) if verdict["type"] == DECISION]
+    openings = {row: to_time(int(verdicts["opened"][row])) for row in rows}
+    eligible = [row for row in rows if _within(verdicts["opened"][row], period)]
+    latest = max(eligible, key=openings.__getitem__, default=None)
+    if latest is not None and (not story.opened or openings[latest] > story.opened):
+        story.earlier_outcomes += story.outcome is not None
+        story.outcome, story.opened, story.closes = None, openings[latest], None
+        story.state = "open" if milliseconds() < verdicts["due"][latest] else "never shown"
+    if not story.opened:
+        story.selection, story.events = selections[-1] if selections else None, messages
+        if story.selection:
+            story.opened, story.state = story.selection.time, "not recorded"
+        return
+
+    opened = to_milliseconds(story.opened)
+    story.closes = story.closes or to_time(opened + window_at(opened))
+    own = next((row for row in rows if openings[row] == story.opened), None)
+    if own is not None and verdicts["selection"][own] >= 0:
+        story.selection = given[verdicts["selection"][own]]
+    for found, owner in zip(messages, owners[len(given) :].tolist(), strict=True):
+        # A message of no decision goes with the last one that opened before it, or the first.
+        times = sorted({*openings.values(), story.opened})
+        nearest = max((time for time in times if time <= found.time), default=times[0])
+        if openings.get(owner, nearest) == story.opened:
+            found.late = found.time > story.closes
+            story.events.append(found)
 
 
-class _Search:
-    def __init__(self, config: Config, reader: Reader, experiment: str, id_: str) -> None:
-        self._config, self._reader, self._names = config, reader, (experiment, id_)
-        # Looking for the part of the id that no JSON writer escapes saves decoding the rest.
-        self._needle = max(re.findall(r"[\w.-]+", id_, re.ASCII), key=len, default="").encode()
-
-    async def selection(self, period: Period) -> Selection | None:
-        found = []
-        async for _, records in self._scan([self._config.topics.selections], period, self._needle):
-            for record in records:
-                with suppress(*DECODING_ERRORS):
-                    selection = msgspec.json.decode(record.value or b"", type=Selection)
-                    if self._is_ours(selection) and selection.time.tzinfo:
-                        found.append(selection)
-        return max(
-            found, key=lambda selection: (not selection.reason, selection.time), default=None
-        )
-
-    async def events(self, period: Period) -> list[Event]:
-        events: dict[tuple[str, int, int], Event] = {}
-        decoder = Decoder(self._config)
-        async for partition, records in self._scan(self._config.input_topics, period, self._needle):
-            inbox = decoder.decode({partition: Run(0, 0, records)})
-            pile: Pile[Any]
-            for pile in inbox.requests, inbox.impressions, inbox.rewards:
-                for message, record in zip(pile.messages, pile.records, strict=True):
-                    if self._is_ours(message):
-                        place, kind = (*partition, record.offset), type(message).__name__.lower()
-                        fields = msgspec.to_builtins(message)
-                        events[place] = Event(to_time(record.timestamp), kind, *place, fields)
-
-        async for _, records in self._scan([self._config.topics.rejected], period, b""):
-            for record in records:
-                with suppress(*DECODING_ERRORS):
-                    rejected = msgspec.json.decode(record.value or b"", type=Rejected)
-                    place = rejected.topic, rejected.partition, rejected.offset
-                    if place not in events and self._names_us(b64decode(rejected.payload_base64)):
-                        events[place] = Event(to_time(record.timestamp), "message", *place, {})
-                    if place in events:
-                        events[place].rejected = rejected.reason
-        return sorted(events.values(), key=lambda event: (event.time, event.offset))
-
-    def _is_ours(self, message: Any) -> bool:
-        return (str(message.experiment), str(message.id)) == self._names
-
-    def _names_us(self, payload: bytes) -> bool:
-        fields = msgspec.json.decode(payload, type=dict[str, Any])
-        return (str(fields.get("experiment")), str(fields.get("id"))) == self._names
-
-    async def _scan(
-        self, topics: Iterable[str], period: Period, needle: bytes
-    ) -> AsyncIterator[tuple[Partition, list[Record]]]:
-        reader, (since, until) = self._reader, period
-        if not (partitions := await reader.partitions(topics)):
-            return
-        start = await reader.offsets_at(partitions, since or 0)
-        end = None if until is None else await reader.offsets_at(partitions, until)
-        async for partition, records in reader.scan(start, end):
-            if found := [record for record in records if needle in (record.value or b"")]:
-                yield partition, found
+def _judged(
+    selections: list[Selection], messages: list[FoundMessage], window_at: Callable[[int], int]
+) -> Judgement:
+    arms = {name: number for number, name in enumerate({s.arm for s in selections}, 1)}
+    types = [events.GIVEN if s.reason else events.PUBLISHED for s in selections]
+    # A rejected message takes the part of a request that opens nothing, and its verdict is unused.
+    types += [events.REQUEST if m.rejected else _TYPES[m.kind] for m in messages]
+    rows = np.zeros(len(types), events.EVENT)
+    rows["type"] = types
+    moments = [s.time for s in selections] + [m.time for m in messages]
+    rows["time"] = times = list(map(to_milliseconds, moments))
+    rows["window"] = list(map(window_at, times))
+    names_arm = [m.kind == "impression" and "arm" in m.message and not m.rejected for m in messages]
+    rows["arm"] = [*(arms[s.arm] for s in selections), *names_arm]
+    judgement = judge(rows, np.array([0]), np.array([len(rows)]), np.zeros((1, 2)))
+    judgement.owners[len(selections) :][[bool(m.rejected) for m in messages]] = -1
+    return judgement

@@ -12,15 +12,15 @@ from upperhand.control.seeding import read_experiment
 from upperhand.evaluation.arrays import between
 from upperhand.evaluation.comparison import HeavyUser
 from upperhand.evaluation.report import REPORT_COLUMNS, Figures, figures_of
+from upperhand.ledger.journal import Tally
+from upperhand.ledger.roster import Roster
 from upperhand.log import read_log
 from upperhand.messages import to_time
 from upperhand.policies import Counter
-from upperhand.reports.status import mirror_if_any
+from upperhand.reports.status import read_rosters
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import Unreachable
 from upperhand.store.connection import Store
-from upperhand.store.records import Tally
-from upperhand.store.roster import Roster
 from upperhand.streaming.clients import KafkaClients
 
 
@@ -86,5 +86,5 @@ def _named(heavy: HeavyUser, users: pa.Table) -> HeavyUser:
 async def _roster(config: Config, name: str) -> Roster | None:
     async with Store(config) as store:
         with store.reaching():
-            mirror = await mirror_if_any(store)
-    return mirror.rosters.get(name) if mirror else None
+            rosters, _ = await read_rosters(store)
+    return rosters.get(name) if rosters else None

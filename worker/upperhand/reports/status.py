@@ -1,58 +1,82 @@
 """What the ledger holds for each experiment."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from upperhand.config import Config, Experiment
+from upperhand.control.seeding import check_scale, scale_of
+from upperhand.ledger.journal import Tally
+from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.roster import Roster, rules_of
 from upperhand.policies import Counter, summarise
-from upperhand.store.catalog import ArmState, check_scale, ledger_id, scale_of
+from upperhand.recovery.migration.format1 import OldLedger
+from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import BadInput
+from upperhand.store import lifecycle
 from upperhand.store.connection import Store
-from upperhand.store.mirror import LedgerChanged, Mirror
+from upperhand.store.ledger import LedgerChanged
 from upperhand.store.models import Models
-from upperhand.store.records import Tally
-from upperhand.store.roster import Roster, rules_of
 
+_ATTEMPTS = 3
 _COUNTS = (Counter.SELECTIONS, Counter.PULLS, Counter.OBSERVED, Counter.IMPORTED_PULLS)
 _SUMS = (Counter.REWARD_SUM, Counter.IMPORTED_REWARD_SUM)
 
 
 async def mirror_if_any(store: Store) -> Mirror | None:
-    """None before the first run, after a wipe, and during a rebuild."""
-    try:
-        return await Mirror.load(store) if await ledger_id(store) else None
-    except LedgerChanged:
-        return None
+    """None before the first run, after a wipe, and before a migration."""
+    for _ in range(_ATTEMPTS):  # a selector that recovers starts a new epoch
+        with suppress(LedgerChanged):
+            return await Mirror.load(store)
+    return None
+
+
+async def read_rosters(store: Store) -> tuple[dict[str, Roster] | None, dict[str, object]]:
+    """None if there is no ledger. Also the settings that the service has put into force."""
+    if mirror := await mirror_if_any(store):
+        return mirror.rosters, await mirror.catalog.settings()
+    if await lifecycle.has_older_data(store):
+        return {roster.name: roster for roster in (await OldLedger(store).rosters()).values()}, {}
+    return None, {}
 
 
 async def read_status(config: Config, store: Store, only: str | None = None) -> dict[str, Any]:
     """`ledger` is false when Redis holds nothing: before the first run, or after a wipe."""
-    experiments = config.experiments if only is None else {only: config.experiment(only)}
     with store.reaching():
-        mirror = await mirror_if_any(store)
+        rosters, settings = await read_rosters(store)
         serving = await Models(store).serving()
-    found, rosters = {}, mirror.rosters if mirror else {}
-    for name, experiment in experiments.items():
-        roster = rosters.get(name) or Roster(name, 0, scale_of(experiment))
-        check_scale(name, roster.scale, experiment)
+    names = dict.fromkeys([*config.experiments, *(name for name in settings if settings[name])])
+    if only is not None and only not in names:
+        known = ", ".join(list(names)[:20]) or "none"
+        raise BadInput(f"unknown experiment {only!r}; the configuration has: {known}")
+    found = {}
+    for name in names if only is None else [only]:
+        in_force = settings.get(name)
+        experiment = Experiment.model_validate(in_force) if in_force else config.experiments[name]
+        roster = (rosters or {}).get(name) or Roster(name, 0, scale_of(experiment))
+        check_scale(name, roster.scale, config.experiments.get(name, experiment))
         found[name] = {
-            "arms": _arms(roster, experiment),
+            "arms": _arms(roster, experiment, milliseconds()),
             "open": roster.tally(Tally.OPEN),
+            "waiting": roster.tally(Tally.WAITING),
             "outcomes": roster.outcomes,
             "unmatched": roster.tally(Tally.UNMATCHED),
             "model": serving[name].version if name in serving else None,
         }
-    return {"ledger": mirror is not None, "experiments": found}
+    return {"ledger": rosters is not None, "experiments": found}
 
 
-def _arms(roster: Roster, experiment: Experiment) -> dict[str, dict[str, Any]]:
+def _arms(roster: Roster, experiment: Experiment, now: int) -> dict[str, dict[str, Any]]:
     roster.add_arms([arm.name for arm in experiment.arms or () if arm.name not in roster.numbers])
     if not roster.arms:
         return {}
+    roster.rules = rules_of(experiment)
+    roster.review(now)
     statistics = roster.statistics(experiment)
-    summary = summarise(rules_of(experiment), statistics)
+    summary = summarise(roster.rules, statistics)
     states = np.where(statistics.in_play, "in_play", "removed")
-    states[[arm - 1 for arm, state in roster.states.items() if ArmState.PAUSED in state]] = "paused"
+    states[[arm - 1 for arm in roster.states if roster.is_paused(arm)]] = "paused"
     totals = statistics.totals
     columns = {
         **{counter.name.lower(): totals[:, counter].astype(int) for counter in _COUNTS},

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from zlib import crc32
 
 from upperhand.config import Config
+from upperhand.ledger.output import encode
 from upperhand.messages import Impression, Reward
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
-from upperhand.selector.rendering import encode
 from upperhand.streaming.publisher import Parcel, Publisher
 
 _DEADLINE = 5.0
 
 
 class Forwarder:
+    """Gathers the feedback of concurrent calls, and tells each when Kafka has it."""
+
     def __init__(self, config: Config, publisher: Publisher) -> None:
         self._publisher, self._spreads = publisher, config.kafka.partitions
         self._gathered: dict[tuple[str, int], list[bytes]] = {}

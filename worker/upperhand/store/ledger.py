@@ -1,168 +1,242 @@
-"""The open decisions: one atomic call opens and joins a batch, and another closes what is due."""
+"""One ledger's keys in Redis, and the calls on them. Nothing here knows what the bytes mean.
 
-from collections.abc import Iterable, Mapping, Sequence
+The decisions' keys are apart from the counters', which are only `journal` and `snapshots`.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
 
-from upperhand.runtime import limits
-from upperhand.runtime.clock import milliseconds
-from upperhand.runtime.sequences import picked
-from upperhand.store.batch import Commit, Fence, pack
-from upperhand.store.connection import lua
-from upperhand.store.mirror import Mirror, for_lua
-from upperhand.store.outbox import Entry, entry_name, fields_of
-from upperhand.store.records import DUE_STEP, Chunk, Open, decision_keys
+from upperhand.runtime.errors import UpperhandError
+from upperhand.store.connection import Store, lua
 
-_WRITING = ("journal", "totals", "rules", "writing")
+# In the order in which prelude.lua names them.
+SCRIPT_KEYS = (
+    *("state", "journal", "snapshots", "records", "chunks", "due", "claimed", "leads"),
+    *("outbox", "undelivered", "unsettled", "read_through"),
+)
+KEY_BYTES = 16
+LANES = "khc"
+"""A selector writes under its name and one of these letters: for Kafka, HTTP and closing."""
+
+_CLAIM_HIDDEN_FOR = 5000
+# A mirror that is further behind than this reads the snapshots again.
+_JOURNAL_ENTRIES_KEPT = 200
 _encode = msgspec.msgpack.Encoder().encode
-_decode_chunk = msgspec.msgpack.Decoder(Chunk).decode
+
+
+class LedgerChanged(UpperhandError):
+    """What this process knows of the ledger is no longer true. Nothing was written."""
+
+    def __init__(self) -> None:
+        super().__init__("the data in Redis was lost, replaced or set back meanwhile; try again")
+
+
+class Stale(Exception):
+    """A fence, or closing, is not where the caller expected. Nothing was written."""
+
+
+class Fence(NamedTuple):
+    """Every record before `offset` is counted, and none of them is stamped later than `time`."""
+
+    offset: int = 0
+    time: int = 0
+    topic_id: str = ""
+
+    @property
+    def text(self) -> str:
+        return f"{self.offset} {self.time} {self.topic_id}" if any(self) else ""
+
+    @classmethod
+    def parse(cls, text: bytes | None) -> "Fence":
+        offset, time, *topic_id = (text or b"0 0").decode().split()
+        return cls(int(offset), int(time), *topic_id)
+
+
+@dataclass(slots=True)
+class Seen:
+    """How much of the ledger this process has seen. A ledger that has less has gone back."""
+
+    epoch: str
+    journal: int = 0
+    revision: int = 0
+
+
+class Reply(NamedTuple):
+    """What every call reports of the ledger, and the call's own results."""
+
+    journal: int
+    revision: int
+    closed_before: int
+    entries: list[bytes]
+    """The journal's last entries, as far back as the caller needs and Redis has them."""
+    results: list[Any]
+    asked_at: float
+
+
+class OutboxEntry(NamedTuple):
+    """Output that Redis has committed to, and that Kafka may not have yet."""
+
+    name: str
+    content: bytes
+    found: bytes | None = None
+    """For a batch, its records as they were before it, each ended by a zero byte but the last."""
+    refused: Sequence[int] = ()
+    """The places of the records to which nothing was appended."""
+
+    @classmethod
+    def parse(cls, name: str, content: bytes, found: bytes | None, refused: bytes) -> "OutboxEntry":
+        return cls(name, content, found, msgspec.msgpack.decode(refused) if refused else ())
 
 
 class Claim(NamedTuple):
+    """Chunks that were due before the time up to which all input is counted."""
+
     before: int
     names: list[str]
     chunks: list[bytes]
 
 
-class Ledger:
-    """One writer, whose calls are numbered so that repeating one after a failure is safe.
+class QuietMoment(NamedTuple):
+    """A moment at which exactly what was due before `closed_before` had closed."""
 
-    Calls wait while Redis is away, and must not overlap. They raise `LedgerChanged` or `Stale`.
-    """
+    closed_before: int
+    lead: int
+    """No open decision's request had waited longer than this for its answer."""
 
-    def __init__(
-        self, mirror: Mirror, writer: str, windows: Mapping[int, int], max_open: int
-    ) -> None:
-        self._mirror, self._writer = mirror, writer
-        self._windows, self._max_open = windows, max_open
-        self._sequence = 1
+
+class Progress(NamedTuple):
+    """How far a batch takes the reading of the input partitions."""
+
+    fences: Mapping[str, tuple[Fence, Fence]] = {}
+    """For each partition, where its fence must be and where it goes."""
+    read_through: Mapping[str, int] = {}
+    """For some partitions, a time before which they hold no record that is not counted."""
+    due_from: int | None = None
+    """The batch is stale if anything due from this time on may have closed."""
+
+
+class LedgerStore:
+    """Calls raise `LedgerChanged` or `Stale`, and each reply goes to `on_reply` first."""
+
+    def __init__(self, store: Store, name: str, epoch: str = "") -> None:
+        self.store, self.name, self.seen = store, name, Seen(epoch)
+        self.on_reply: Callable[[Reply], Awaitable[None]] | None = None
+        self._keys = [self.key(part).encode() for part in SCRIPT_KEYS]
         self._delivered: list[str] = []
 
-    def delivered(self, entry: Entry) -> None:
-        """The entry leaves the outbox with the next call."""
-        self._delivered += fields_of(entry.name)
+    def key(self, part: str) -> str:
+        return self.store.key(f"{self.name}:{part}")
 
-    async def clear_delivered(self) -> None:
-        """Or now, when no call is coming."""
-        store, delivered = self._mirror.store, self._delivered[:]
+    async def call(
+        self, script: str, call: dict[str, Any], *arguments: bytes, flags: str = "allow-oom"
+    ) -> list[Any]:
+        """By default a full Redis takes the call too, as all must that help to free memory."""
+        delivered = [] if flags == "no-writes" else self._delivered[:]
+        reply = await self._run(script, call | {"delivered": delivered}, arguments, flags)
         if delivered:
-            await store.patiently(
-                lambda: store.redis.hdel(store.key("outbox"), *delivered), seen_by=self._writer
-            )
-            del self._delivered[: len(delivered)]
+            done = set(delivered)
+            self._delivered = [name for name in self._delivered if name not in done]
+        if self.on_reply:
+            await self.on_reply(reply)
+        return reply.results
 
-    async def commit(self, commit: Commit) -> Entry | None:
-        """Returns what is now in the outbox, if anything."""
-        openings, feedback = commit.openings, commit.feedback
-        packed, chunks = pack(openings, feedback)
-        call = {
-            "fences": [
-                (f"fence:{name}", old.text, new.text) for name, (old, new) in commit.fences.items()
-            ],
-            "scales": self._scales({*openings.experiments, *feedback.experiments}),
-            "dues": list(chunks),
-            "read_through": [part for pair in commit.read_through.items() for part in pair],
-            "additions": for_lua(commit.additions),
-            "restoring": commit.restoring,
-            "max_open": self._max_open,
-            "max_feedback": limits.FEEDBACK_IN_DECISION,
-        }
-        script = lua(*_WRITING, "commit")
-        name, result = await self._call(script, call, commit.draft, *packed, *chunks.values())
-        return Entry(name, result, draft=commit.draft, records=packed.records) if result else None
+    async def peek(self) -> Reply:
+        """A reply for `on_reply` itself to use."""
+        return await self._run("read", {}, [b""], "no-writes")
 
-    async def claim(self, partitions: Sequence[str], as_of: int, size: int) -> Claim:
-        """About `size` bytes of the ids that are due, by the slowest of the input partitions.
+    async def _run(
+        self, script: str, call: dict[str, Any], arguments: Sequence[bytes], flags: str
+    ) -> Reply:
+        seen, asked_at = self.seen, time.monotonic()
+        call.update(
+            epoch=seen.epoch, journal=seen.journal, revision=seen.revision, key_bytes=KEY_BYTES
+        )
+        run = self.store.script(lua("prelude", script, flags=flags))
+        status, *reply = await run(self._keys, [_encode(call), *arguments])
+        if status != b"ok":
+            raise Stale if status == b"stale" else LedgerChanged
+        return Reply._make((*reply, asked_at))
 
-        `as_of` is when these were all the partitions: one added later may hold feedback.
-        """
-        store = self._mirror.store
-        script = store.script(lua("journal", "claim", flags="allow-oom"))
-        ledger = self._mirror.ledger
-        call = _encode({"ledger": ledger, "partitions": partitions, "as_of": as_of, "bytes": size})
-        before, names, chunks = await store.patiently(
-            lambda: script(self._mirror.keys, [call]), seen_by=self._writer
+    async def read(self, keys: bytes = b"") -> bytes:
+        """The records under these keys, laid out as `OutboxEntry.found` is."""
+        found: list[bytes] = await self.call("read", {}, keys, flags="no-writes")
+        return found[0]
+
+    async def settle(
+        self, entry: str, changes: bytes, chunks: Mapping[int, bytes], lead: tuple[int, int]
+    ) -> None:
+        """`chunks` are by when they are due. `lead` is a wait, and until when it matters."""
+        call = {"entry": entry, "dues": list(chunks), "lead": lead[0], "lead_until": lead[1]}
+        await self.call("settle", call, changes, *chunks.values())
+
+    async def add_once(self, token: str, changes: bytes) -> bool:
+        [is_new] = await self.call("add", {"token": f"added:{token}", "dues": []}, changes)
+        return bool(is_new)
+
+    async def claim(self, partitions: Sequence[str], as_of: int, most_bytes: int) -> Claim:
+        """`as_of` is when these were all the input partitions: a later one may hold feedback."""
+        limits = {"most_bytes": most_bytes, "most_chunks": 500, "hidden_for": _CLAIM_HIDDEN_FOR}
+        before, names, chunks = await self.call(
+            "claim", {"partitions": partitions, "as_of": as_of, **limits}
         )
         return Claim(before, [name.decode() for name in names], chunks)
 
-    async def close(self, claim: Claim) -> Entry | None:
-        experiments, ids, users = _listed(map(_decode_chunk, claim.chunks))
-        keys = decision_keys(experiments, map(str.encode, ids))
-        openings = len(users)
-        if len(ids) > openings:  # reminders may repeat each other, or an opening
-            firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True))
-            own = sorted(firsts.values())
-            keys, experiments, ids = picked(keys, own), picked(experiments, own), picked(ids, own)
-        users += [None] * (len(ids) - openings)
-        if not self._mirror.numbered.keys() >= set(experiments):
-            await self._mirror.store.patiently(self._mirror.refresh, seen_by=self._writer)
-        call = {
-            "fences": [],
-            "before": claim.before,
-            "chunks": claim.names,
-            "openings": openings,
-            "scales": self._scales(set(experiments)),
-        }
-        listed = _encode((experiments, ids, users))
-        # Closing frees memory, so it goes on when Redis is full.
-        script = lua(*_WRITING, "close", flags="allow-oom")
-        name, result = await self._call(script, call, listed, b"".join(keys), _encode(experiments))
-        return Entry(name, result, ids=listed) if result else None
+    async def adopt(self, age: int) -> list[OutboxEntry]:
+        """Some of the entries that have waited for delivery for `age` milliseconds."""
+        call = {"age": age, "most_entries": 500, "most_bytes": 4 << 20}
+        [entries] = await self.call("adopt", call)
+        return [OutboxEntry.parse(name.decode(), *parts) for name, *parts in entries]
 
-    def _scales(self, experiments: Iterable[int]) -> dict[int, tuple[str, float, int]]:
-        rosters = (self._mirror.numbered[number] for number in experiments)
-        return {r.number: (r.scale[0], r.scale[2], self._windows.get(r.number, 0)) for r in rosters}
+    def delivered(self, entry: str) -> None:
+        """The entry, which must be settled, leaves the outbox with the next call that writes."""
+        self._delivered.append(entry)
 
-    async def _call(
-        self, script: str, call: dict[str, Any], *arguments: bytes
-    ) -> tuple[str, bytes]:
-        name, delivered = (
-            entry_name(milliseconds(), self._writer, self._sequence),
-            self._delivered[:],
-        )
-        call |= {
-            "writer": f"writer:{self._writer}",
-            "sequence": self._sequence,
-            "entry": name,
-            "chunk": f"{self._writer}{self._sequence:x}.",
-            "due_step": DUE_STEP,
-            "delivered": delivered,
-        }
-        result = await self._mirror.store.patiently(
-            lambda: self._mirror.call(script, call, *arguments), seen_by=self._writer
-        )
-        self._sequence += 1
-        del self._delivered[: len(delivered)]
-        return name, result
+    async def clear_delivered(self) -> None:
+        if self._delivered:
+            await self.call("read", {}, b"")
 
+    async def undelivered(self) -> list[bytes]:
+        return list(await self.store.redis.zrange(self.key("undelivered"), 0, -1))
 
-def _listed(chunks: Iterable[Chunk]) -> tuple[list[int], list[str], list[str | None]]:
-    """The experiments and ids of the openings and then the reminders, and the openings' users."""
-    experiments: list[int] = []
-    ids: list[str] = []
-    users: list[str | None] = []
-    for chunk in sorted(chunks, key=lambda chunk: not chunk.opened):
-        listed = chunk.reminders or chunk.openings()
-        experiments += listed.experiments
-        ids += listed.ids
-        users += listed.users
-    return experiments, ids, users
+    async def is_delivered(self, entries: Sequence[bytes]) -> bool:
+        waiting = entries and await self.store.redis.zmscore(self.key("undelivered"), entries)
+        return not any(waiting)
 
+    async def quiet_moment(self) -> QuietMoment | None:
+        """None while closing is under way."""
+        if not (results := await self.call("quiet", {})):
+            return None
+        return QuietMoment(results[0], max(map(int, results[1]), default=0))
 
-async def read_fences(mirror: Mirror, partitions: Sequence[str]) -> list[Fence]:
-    fields = [f"fence:{name}" for name in partitions]
-    stored = await mirror.store.redis.hmget(mirror.store.key("state"), fields)
-    return [Fence(*map(int, (text or b"").split())) for text in stored]
+    async def compact(self, through: int, tallies: bytes, snapshots: Mapping[int, bytes]) -> None:
+        pairs = [part for number, data in snapshots.items() for part in (b"%d" % number, data)]
+        call = {"through": through, "kept": _JOURNAL_ENTRIES_KEPT}
+        await self.call("compact", call, tallies, *pairs)
 
+    async def snapshots(self) -> tuple[int, bytes | None, dict[int, bytes]]:
+        """What `compact` has stored. Some snapshots may be from a later compaction."""
+        redis, fields = self.store.redis, ["compacted", "tallies", "snapshots"]
+        through, tallies, count = await redis.hmget(self.key("state"), fields)
+        scan = redis.hscan_iter(self.key("snapshots"), count=1000)
+        snapshots = {int(number): data async for number, data in scan}
+        if len(snapshots) < int(count or 0):
+            raise LedgerChanged
+        return int(through or 0), tallies, snapshots
 
-async def read_open(mirror: Mirror, experiment: int, id_: str) -> Open | None:
-    """Its `arm` is 0 where there is feedback but no selection."""
-    [key] = decision_keys([experiment], [id_.encode()])
-    packed = await mirror.store.redis.hget(mirror.store.key("open"), key)
-    return packed and msgspec.msgpack.decode(packed, type=Open)
+    async def size(self) -> int:
+        """Redis's estimate of the bytes that the open decisions and the outbox take."""
+        keys = map(self.key, ("records", "chunks", "outbox"))
+        return sum([await self.store.redis.memory_usage(key, samples=50) or 0 for key in keys])
 
+    async def fences(self, partitions: Sequence[str]) -> list[Fence]:
+        fields = [f"fence:{name}" for name in partitions]
+        return list(map(Fence.parse, await self.store.redis.hmget(self.key("state"), fields)))
 
-async def closed_before(mirror: Mirror) -> int:
-    """No decision that is due at this time or later has closed."""
-    return int(await mirror.store.redis.hget(mirror.store.key("state"), "closed") or 0)
+    async def read_through(self) -> dict[str, int]:
+        """For each input partition, a time before which all of it is counted."""
+        stored = await self.store.redis.hgetall(self.key("read_through"))
+        return {name.decode(): int(time) for name, time in stored.items()}

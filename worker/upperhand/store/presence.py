@@ -1,13 +1,22 @@
-"""Which selectors are alive."""
+"""Which selectors are alive, and which configuration file each was started with."""
 
-from upperhand.store.connection import Store, lua
+from typing import NamedTuple
 
-LANES = "khc"
-"""A selector writes under its name and one of these letters: for Kafka, HTTP and closing."""
+from upperhand.store.connection import lua
+from upperhand.store.ledger import LANES, LedgerStore
 
 
-async def announce(store: Store, selector: str) -> list[str]:
-    """Returns the selectors that have done so lately, in order."""
+class Presence(NamedTuple):
+    """One running selector."""
+
+    name: str
+    file_digest: str
+
+
+async def announce(ledger: LedgerStore, own: Presence, *, alive: bool = True) -> list[Presence]:
+    """Returns the selectors that have announced themselves in the last few seconds, in order."""
+    store = ledger.store
     script = store.script(lua("announce", flags="allow-oom"))
-    names = await script([store.key("selectors"), store.key("state")], [selector, *LANES])
-    return sorted(name.decode() for name in names)
+    keys = [store.key("selectors"), ledger.key("state")]
+    members = await script(keys, [" ".join(own), "alive" if alive else "gone", *LANES])
+    return sorted(Presence(*member.decode().partition(" ")[::2]) for member in members)

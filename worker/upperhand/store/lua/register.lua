@@ -1,8 +1,8 @@
 -- Numbers the names that are new, from 1, up to a limit. Numbers never change.
 
 local STATE, NUMBERS, NAMES, REVISIONS = unpack(KEYS)
-local aspect, limit = ARGV[1], tonumber(ARGV[2])
-if redis.call('HEXISTS', STATE, 'id') == 0 then
+local part, limit = ARGV[1], tonumber(ARGV[2])
+if redis.call('HEXISTS', STATE, 'epoch') == 0 then
   return 0
 end
 
@@ -13,6 +13,6 @@ for i = 3, #ARGV do
   end
 end
 if count > before then
-  redis.call('HSET', REVISIONS, aspect, redis.call('HINCRBY', STATE, 'revision', 1))
+  redis.call('HSET', REVISIONS, part, redis.call('HINCRBY', STATE, 'revision', 1))
 end
 return count

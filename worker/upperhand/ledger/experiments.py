@@ -1,0 +1,80 @@
+"""An experiment as it is being served: its settings, its arms and its model."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upperhand.config import Experiment
+from upperhand.control.records import ExperimentRecord
+from upperhand.inputs.checks import Unusable
+from upperhand.ledger.roster import Roster, rules_of
+from upperhand.policies import UserWeights
+from upperhand.runtime import limits
+
+if TYPE_CHECKING:
+    from upperhand.factorization import Model
+
+
+class ServedModel(NamedTuple):
+    """The model that personalises an experiment's choices."""
+
+    version: int
+    model: "Model"
+
+
+class ServedExperiment:
+    """Joins what the control topic says of an experiment with what the ledger has counted."""
+
+    def __init__(self, record: ExperimentRecord, settings: Experiment, roster: Roster) -> None:
+        self.record, self.settings, self.roster = record, settings, roster
+        self.rules = roster.rules = rules_of(settings)
+        self.name, self.number = roster.name, roster.number
+        self.takes_arms = settings.arms is None
+        self.user_weights = UserWeights()
+        self._edition = -1
+        self._model_rows: tuple[ServedModel | None, NDArray[np.int32]] = None, np.empty(0, np.int32)
+        self.update()
+
+    def update(self) -> None:
+        """Call it before using the attributes that it sets."""
+        if self._edition != self.roster.edition:
+            self._edition = self.roster.edition
+            self.statistics = self.roster.statistics(self.settings)
+            out_of_play = (np.flatnonzero(~self.statistics.in_play) + 1).tolist()
+            # None is what looking up an unknown name gives.
+            self.unavailable: set[int | None] = {None, *out_of_play}
+            self.in_play = len(self.roster.arms) - len(out_of_play)
+
+    def longest_window_since(self, time: int) -> int:
+        """The longest window that a decision can have which is still open at that time."""
+        windows = self.record.windows
+        ends = [*(since for since, _ in windows[1:]), time]
+        pairs = zip(windows, ends, strict=True)
+        return max(window for (_, window), end in pairs if end + 2 * window >= time)
+
+    def model_rows(self, served: ServedModel) -> NDArray[np.int32]:
+        """Each arm's row in the model."""
+        known_for, rows = self._model_rows
+        rows = rows if known_for is served else rows[:0]
+        if len(rows) < len(self.roster.arms):
+            rows = np.concatenate([rows, served.model.arm_rows(self.roster.arms[len(rows) :])])
+            self._model_rows = served, rows
+        return rows
+
+    def unknown(self, arms: Iterable[str | int]) -> list[str]:
+        names = dict.fromkeys(map(str, dict.fromkeys(arms)))
+        return [name for name in names if name not in self.roster.numbers]
+
+    @property
+    def has_room_for_arms(self) -> bool:
+        return self.takes_arms and len(self.roster.arms) < limits.ARMS_IN_EXPERIMENT
+
+    def arm_number(self, arm: str | int) -> int:
+        if number := self.roster.numbers.get(str(arm)):
+            return number
+        if self.takes_arms:
+            most = limits.ARMS_IN_EXPERIMENT
+            raise Unusable("too_large", f"experiment {self.name!r} already has {most} arms")
+        raise Unusable("unknown_arm", f"experiment {self.name!r} has no arm {arm!r}")

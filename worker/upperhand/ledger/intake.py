@@ -1,0 +1,119 @@
+"""Turns one batch of input records into events, and the envelope of its output."""
+
+import re
+from base64 import b64decode
+from collections.abc import Mapping
+from itertools import groupby
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+
+from upperhand.config import Config
+from upperhand.inputs.arrivals import Arrivals
+from upperhand.inputs.decoding import Decoder, Inbox, Pile
+from upperhand.inputs.starts import drop_before_start
+from upperhand.ledger.admission import admit
+from upperhand.ledger.batch import Envelope
+from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.events import GIVEN, NewEvents
+from upperhand.ledger.feedback import impression_events, reward_events
+from upperhand.ledger.output import encode
+from upperhand.ledger.selections import GIVEN_HEADER, decode_selection, selection_events
+from upperhand.ledger.session import Session
+from upperhand.messages import Rejected, Request, Selection, to_milliseconds
+from upperhand.streaming.runs import Partition, Run
+
+_key, _headers = attrgetter("key"), attrgetter("headers")
+_JSON_VALUES = re.compile(r'"((?:[^"\\]|\\.){1,256})"|(-?\d{1,256})')
+
+
+class Intake:
+    """Decodes, checks and drafts, for the selector and for a rebuild alike."""
+
+    def __init__(self, config: Config, chooser: Chooser, arrivals: Arrivals) -> None:
+        self._config, self._decoder = config, Decoder(config)
+        self._chooser, self._arrivals = chooser, arrivals
+
+    async def decode(
+        self, session: Session, runs: Mapping[Partition, Run], topic_ids: Mapping[str, str]
+    ) -> Inbox:
+        inbox = self._decoder.decode(runs)
+        drop_before_start(inbox, runs, session.control.state, topic_ids)
+        await admit(inbox, session)
+        return inbox
+
+    async def draft(self, session: Session, inbox: Inbox) -> tuple[NewEvents, Envelope]:
+        """The events start with those of the requests that are left in the inbox."""
+        arrivals, parts = self._arrivals, []
+        experiments = session.experiments
+        if given := self._take_given(inbox, session):
+            parts.append(await selection_events(GIVEN, given, session))
+        if requests := inbox.requests.messages:
+            await session.mirror.freshen("agent")
+            drafted = self._chooser.draft(experiments, requests, now := session.clock())
+            arrived = arrivals.times_of(inbox.requests.records, inbox.requests.partitions)
+            drafted.events["lead"] = np.maximum(now - arrived, 0)
+            parts.insert(0, drafted)
+        if inbox.impressions.messages:
+            parts.append(impression_events(inbox.impressions, experiments, arrivals))
+        if inbox.rewards.messages:
+            parts.append(reward_events(inbox.rewards, experiments, arrivals))
+
+        new, envelope = NewEvents.joined(parts), _envelope_of(inbox.requests)
+        envelope.rejected = [encode(_without_erased(r, session)) for r in inbox.rejected]
+        hide_erased(new, envelope, session)
+        return new, envelope
+
+    def _take_given(self, inbox: Inbox, session: Session) -> list[Selection]:
+        """One that reached Kafka after its window is dropped: its decision may have closed."""
+        pile, given = inbox.requests, []
+        if not any(map(_headers, pile.records)):
+            return []
+        inbox.requests = Pile[Request]()
+        for request, record, partition in zip(
+            pile.messages, pile.records, pile.partitions, strict=True
+        ):
+            is_own = partition.topic == self._config.topics.requests
+            if not (is_own and GIVEN_HEADER in record.headers):
+                inbox.requests.add([request], [record], partition)
+            elif selection := decode_selection(record):
+                opened = to_milliseconds(selection.time)
+                window = session.experiments[selection.experiment].record.window_at(opened)
+                if abs(record.timestamp - opened) <= window:
+                    given.append(selection)
+        return given
+
+
+def hide_erased(new: NewEvents, envelope: Envelope, session: Session) -> None:
+    """Only the echo to the caller may name a user who was erased."""
+    if (users := session.without_erased(new.users)) is not new.users:
+        envelope.echoes, new.users = new.users[: envelope.answered], users
+
+
+def _envelope_of(requests: Pile[Request]) -> Envelope:
+    envelope = Envelope(answered=len(requests.messages))
+    if (keys := list(map(_key, requests.records))).count(None) < len(keys):
+        # Following the request's partition keeps each key in one partition, with no hashing.
+        envelope.keys = keys
+        envelope.spreads = [(p.partition, len(list(r))) for p, r in groupby(requests.partitions)]
+    if any(map(_headers, requests.records)):
+        envelope.headers = list(map(list, map(_headers, requests.records)))
+    return envelope
+
+
+def _without_erased(rejected: Rejected, session: Session) -> Rejected:
+    """A message that cannot be read has no known user, so any of its values may be one."""
+    if len(session.control.state.erased):
+        text = b64decode(rejected.payload_base64).decode(errors="replace")
+        values: list[str | None] = [_unescaped(a or b) for a, b in _JSON_VALUES.findall(text)]
+        if session.without_erased(values) is not values:
+            rejected.payload_base64, rejected.truncated = "", True
+    return rejected
+
+
+def _unescaped(text: str) -> str:
+    try:
+        return msgspec.json.decode(f'"{text}"', type=str) if "\\" in text else text
+    except msgspec.DecodeError:
+        return text

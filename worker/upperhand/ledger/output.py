@@ -1,0 +1,133 @@
+"""Selections and outcomes, made from events and verdicts. The same input gives the same bytes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from upperhand.ledger.chunks import Chunk
+from upperhand.ledger.events import (
+    EVENT,
+    HOLDOUT,
+    RATING,
+    Events,
+    Indices,
+    Lists,
+    as_matrix,
+    policy_code,
+    rows_at,
+)
+from upperhand.ledger.judge import Verdicts
+from upperhand.ledger.roster import Roster
+from upperhand.messages import Outcome, Selection, to_time
+from upperhand.policies import POLICIES
+from upperhand.runtime.sequences import picked
+
+Rosters = Mapping[int, Roster]
+
+REASONS = NO_ARM, PAUSED, OVERLOADED, UNAVAILABLE = (
+    "no_eligible_arm",
+    "paused",
+    "overloaded",
+    "unavailable",
+)
+
+encode = msgspec.json.Encoder().encode
+_POLICY_NAMES = {policy_code(name): name for name in POLICIES}
+assert len(_POLICY_NAMES) == len(POLICIES), "two policies have one code; rename the new one"
+_time = lru_cache(maxsize=4096)(to_time)
+
+
+def selections_of(
+    drawn: Events, opened: Indices, ids: list[str], users: list[str | None], rosters: Rosters
+) -> list[Selection]:
+    """`drawn` has the event that holds each request's arm."""
+    names, arms = _names(drawn["experiment"], rosters, drawn["arm"])
+    columns = _how_drawn(drawn)
+    propensities, policies = _or_none(drawn["value"]), _policies(drawn["policy"])
+    times = map(_time, opened.tolist())
+    selections = list(
+        map(Selection, names, ids, arms, propensities, policies, times, users, *columns)
+    )
+    for place in (drawn["arm"] == 0).nonzero()[0].tolist():
+        s = selections[place]
+        selections[place] = Selection(
+            s.experiment, s.id, None, None, s.policy, s.time, s.user, reason=NO_ARM
+        )
+    return selections
+
+
+def outcomes_of(verdicts: Verdicts, events: Events, rows: Chunk, rosters: Rosters) -> list[Outcome]:
+    """`rows` has each verdict's id, user and lists."""
+    arm, selected = verdicts["arm"], verdicts["selected"]
+    drawn = rows_at(events, verdicts["selection"]) if len(events) else np.zeros(0, EVENT)
+    if (arm != selected).any():
+        as_matrix(drawn)[selected == 0] = 0
+        drawn["policy"][arm != selected] = drawn["model"][arm != selected] = 0
+    names, arms = _names(verdicts["experiment"], rosters, arm)
+    rewards = _where(verdicts["observed"], verdicts["reward"])
+    times = map(_time, verdicts["opened"].tolist())
+    details = rows.users, _or_none(verdicts["propensity"]), _policies(drawn["policy"])
+    outcomes = list(
+        map(Outcome, names, rows.ids, arms, rewards, times, *details, *_how_drawn(drawn))
+    )
+    for place in ((arm != selected) & (selected > 0)).nonzero()[0].tolist():
+        outcomes[place].selected = rosters[verdicts["experiment"][place]].names[selected[place]]
+    for place in (verdicts["type"] == RATING).nonzero()[0].tolist():
+        outcomes[place].unprompted = True
+    add_lists(outcomes, verdicts["experiment"], rows.arms, rows.exclude, rosters)
+    return outcomes
+
+
+def add_lists(
+    messages: Sequence[Selection | Outcome],
+    experiments: Indices,
+    arms: Lists | None,
+    exclude: Lists | None,
+    rosters: Rosters,
+) -> None:
+    for field, lists in ("arms", arms), ("exclude", exclude):
+        if lists:
+            for message, number, listed in zip(messages, experiments.tolist(), lists, strict=False):
+                if listed:
+                    setattr(message, field, picked(rosters[number].names, listed))
+
+
+def _names(experiments: Indices, rosters: Rosters, arms: Indices) -> tuple[Any, Any]:
+    """The names of the experiments, and of these arms of theirs."""
+    numbers = experiments.tolist()
+    if numbers and numbers.count(numbers[0]) == len(numbers):
+        return repeat(rosters[numbers[0]].name), picked(rosters[numbers[0]].names, arms.tolist())
+    own = picked(rosters, numbers)
+    pairs = zip(own, arms.tolist(), strict=True)
+    return [roster.name for roster in own], [roster.names[arm] for roster, arm in pairs]
+
+
+def _how_drawn(drawn: Events) -> tuple[Iterable[Any], ...]:
+    """`model`, `holdout`, `eligible` and `affinity`, which both messages have in this order."""
+    holdout = ((drawn["flags"] & HOLDOUT) > 0).tolist()
+    model = drawn["model"]
+    return _or_none(model), holdout, _or_none(drawn["eligible"]), _where(model, drawn["affinity"])
+
+
+def _policies(codes: Indices) -> Iterable[Any]:
+    return map(_POLICY_NAMES.get, codes.tolist())
+
+
+def _or_none(column: Any) -> Iterable[Any]:
+    return _where(column, column)
+
+
+def _where(present: Any, column: Any) -> Iterable[Any]:
+    """The column's values, and None where `present` is zero."""
+    count = np.count_nonzero(present)
+    if not count:
+        return repeat(None)
+    if count < len(column):
+        column = column.astype(object)
+        column[present == 0] = None
+    values: list[Any] = column.tolist()
+    return values

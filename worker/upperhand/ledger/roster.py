@@ -1,0 +1,118 @@
+"""One experiment as the ledger knows it: its arms, their counters and the evidence."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from upperhand.config import Experiment
+from upperhand.ledger.journal import COUNTERS, Rows, Snapshot, Table, Tally
+from upperhand.policies import Counter, Evidence, Rules, Statistics
+from upperhand.store.catalog import ArmState, Scale
+
+CLICKS, AMOUNTS, RATINGS = range(3)
+_REWARD_TYPES = {"click": CLICKS, "amount": AMOUNTS, "rating": RATINGS}
+
+
+def scale_row(scale: Scale) -> tuple[int, float]:
+    """What the judge needs to know of an experiment."""
+    return _REWARD_TYPES[scale[0]], scale[2]
+
+
+@dataclass(eq=False)
+class Roster:
+    """Arm number n is `arms[n - 1]`, and row n - 1 of `totals` and of `closed`."""
+
+    name: str
+    number: int
+    scale: Scale
+    arms: list[str] = field(default_factory=list)
+    names: list[str | None] = field(default_factory=lambda: [None])
+    """The arms by their numbers. Number 0 is no arm."""
+    numbers: dict[str, int] = field(default_factory=dict)
+    states: dict[int, ArmState] = field(default_factory=dict)
+    tallies: Rows = field(default_factory=lambda: np.zeros(len(Tally)))
+    evidence: Evidence = field(default_factory=Evidence)
+    snapshot_at: int = 0
+    """The position in the journal that the snapshot read last had reached."""
+    changed_at: int = 0
+    """The position of the last entry of the journal that changed the arms' counters."""
+    edition: int = 0
+    """Rises when anything changes but the numbers in the counters and the evidence."""
+
+    def __post_init__(self) -> None:
+        self.rules = Rules(
+            low=self.scale[1], high=self.scale[2], silence_is_zero=self.scale[0] != "rating"
+        )
+        """Whoever knows the experiment's settings replaces these."""
+        self._counters = np.zeros((2, 0, len(Counter)))
+        self._make_room()
+
+    def _make_room(self) -> None:
+        count = len(self.arms)
+        if count > self._counters.shape[1]:
+            self._counters = np.pad(self._counters, ((0, 0), (0, count + count // 2), (0, 0)))
+        self.totals: Rows = self._counters[0, :count]
+        self.closed: Rows = self._counters[1, :count]
+        """The part of the totals that is from closed decisions and from imports."""
+
+    def tally(self, which: Tally) -> int:
+        return int(self.tallies[which])
+
+    @property
+    def outcomes(self) -> int:
+        return self.tally(Tally.OUTCOMES) + int(self.totals[:, Counter.IMPORTED_PULLS].sum())
+
+    def add_arms(self, names: list[str]) -> None:
+        self.numbers.update(zip(names, range(len(self.arms) + 1, 1 << 31), strict=False))
+        self.arms += names
+        self.names += names
+        self._make_room()
+        self.edition += 1
+
+    def is_paused(self, arm: int) -> bool:
+        return arm in self.states and ArmState.PAUSED in self.states[arm]
+
+    def review(self, now: int) -> None:
+        if self.arms:
+            self.evidence.review(self.rules, self.totals, now)
+
+    def replace_evidence(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.edition += 1
+
+    def snapshot(self, position: int, now: int) -> Snapshot:
+        self.review(now)
+        totals, closed = Table.of(COUNTERS, self.totals), Table.of(COUNTERS, self.closed)
+        return Snapshot(position, totals, closed, self.evidence.to_bytes())
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for counters, table in (self.totals, snapshot.totals), (self.closed, snapshot.closed):
+            rows = table.read(COUNTERS)
+            counters[: len(rows)], counters[len(rows) :] = rows, 0
+        self.snapshot_at = self.changed_at = snapshot.position
+        self.replace_evidence(Evidence.from_bytes(snapshot.evidence))
+
+    def statistics(self, experiment: Experiment) -> Statistics:
+        """Views of this roster's arrays, which are good until its `edition` changes."""
+        unit_reward = np.ones(len(self.arms))
+        in_play = np.full(len(self.arms), experiment.arms is None)
+        for arm in experiment.arms or ():
+            if number := self.numbers.get(arm.name):
+                unit_reward[number - 1], in_play[number - 1] = arm.unit_reward, True
+        for number, state in self.states.items():
+            listed = in_play[number - 1] or ArmState.ADDED in state
+            in_play[number - 1] = listed and ArmState.PAUSED not in state
+        return Statistics(self.totals, self.evidence, unit_reward, in_play)
+
+
+def rules_of(experiment: Experiment) -> Rules:
+    return Rules(
+        policy=experiment.policy,
+        low=experiment.low,
+        high=experiment.high,
+        silence_is_zero=experiment.reward_type != "rating",
+        floor=experiment.floor,
+        half_life=experiment.half_life,
+        history_weight=float(experiment.history_weight),
+        pull_at_selection=experiment.count_on == "selection",
+    )

@@ -1,0 +1,98 @@
+"""All that a process knows of one ledger. It is thrown away whole when the ledger changes."""
+
+import asyncio
+import secrets
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upperhand.control.follower import ControlFollower
+from upperhand.control.records import ArmRecord, ExperimentRecord
+from upperhand.ledger.capacity import Capacity
+from upperhand.ledger.catalog import apply_arm_changes, register_experiments
+from upperhand.ledger.events import Indices, rows_at
+from upperhand.ledger.experiments import ServedExperiment
+from upperhand.ledger.judge import STRAY, Verdicts
+from upperhand.ledger.mirror import Mirror
+from upperhand.runtime.clock import Clock
+from upperhand.runtime.user_keys import user_keys
+from upperhand.store.ledger import LANES
+from upperhand.store.writer import Writer
+
+
+class Session:
+    """A mirror, the writers that share it, and the experiments that the control topic names."""
+
+    def __init__(
+        self, mirror: Mirror, control: ControlFollower, clock: Clock, capacity: Capacity
+    ) -> None:
+        self.name = secrets.token_hex(5)
+        self.mirror, self.control, self.clock, self.capacity = mirror, control, clock, capacity
+        self.from_kafka, self.from_http, self.closing = (
+            Writer(mirror.ledger, self.name + lane) for lane in LANES
+        )
+        self.experiments: dict[str, ServedExperiment] = {}
+        """All that have settings. None ever leaves, so a batch under way can rely on its own."""
+        self.running: dict[str, ServedExperiment] = {}
+        """Those that take messages."""
+        self.logged_before: Indices | None = None
+        """In a rebuild, for each experiment: what closed before this is counted and logged."""
+        self._edition = -1
+        self._records: dict[str, ExperimentRecord] = {}
+        self._arms: dict[tuple[str, str], ArmRecord] = {}
+        self._following = asyncio.Lock()
+
+    async def follow_control(self) -> None:
+        """Takes up what the follower has read. It waits while Redis is away."""
+        if self._edition != self.control.state.edition:
+            async with self._following:
+                await self.mirror.store.patiently(self._take_up_changes, seen_by="control")
+
+    async def catch_up(self) -> None:
+        """Learns of all experiments and arms that there are by now. Raises `Unreachable`."""
+        await self.control.catch_up()
+        await self.follow_control()
+        await self.mirror.store.patiently(self.mirror.refresh, seen_by="control")
+
+    async def _take_up_changes(self) -> None:
+        state = self.control.state
+        edition, records, arms = state.edition, state.experiment_records, state.arms
+        changed = {name: r for name, r in records.items() if self._records.get(name) is not r}
+        settings = {name: state.settings_of(name) for name in changed}
+        await register_experiments(self.mirror, state, changed)
+        news = [change for key, change in arms.items() if self._arms.get(key) is not change]
+        await apply_arm_changes(self.mirror, news)
+        for name, record in changed.items():
+            if own := settings[name]:
+                self.experiments[name] = ServedExperiment(record, own, self.mirror.rosters[name])
+        # A rebuild must also make the open decisions of a retired experiment again.
+        takes_all = self.logged_before is not None
+        self.running = {
+            n: e for n, e in self.experiments.items() if takes_all or not e.record.retired
+        }
+        self._edition, self._records, self._arms = edition, records, arms
+
+    def without_erased(self, users: list[str | None]) -> list[str | None]:
+        """The same list, if none of them was erased."""
+        if not len(erased := self.control.state.erased):
+            return users
+        keys = user_keys(users)
+        is_erased = erased.take(erased.searchsorted(keys), mode="clip") == keys
+        if not is_erased.any():
+            return users
+        return [None if gone else user for user, gone in zip(users, is_erased, strict=True)]
+
+    def is_unlogged(self, verdicts: Verdicts) -> NDArray[np.bool_] | bool:
+        if self.logged_before is None:
+            return True
+        experiments = verdicts["experiment"]
+        unlogged: Any = verdicts["closes_at"] >= self.logged_before.take(experiments, mode="clip")
+        return unlogged  # type: ignore[no-any-return]
+
+    def counted(self, verdicts: Verdicts) -> Verdicts:
+        """Leaves out the decisions of excluded periods, and what a checkpoint has counted."""
+        counts, opened = self.is_unlogged(verdicts), verdicts["opened"]
+        for start, end in self.mirror.excluded:
+            counts = counts & ((opened < start) | (opened >= end) | (verdicts["type"] == STRAY))
+        return verdicts if isinstance(counts, bool) else rows_at(verdicts, counts)

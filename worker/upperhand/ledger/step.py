@@ -1,0 +1,186 @@
+"""The batch step, which Kafka, HTTP and recovery all call: append, judge, settle.
+
+Between the append and the settling, the outbox holds the batch and what its records held before.
+Judging is a function of those alone, so whoever adopts the entry comes to the same result.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from upperhand.config import Topics
+from upperhand.ledger.batch import Envelope, StoredBatch, pack_batch
+from upperhand.ledger.chunks import Chunk, tokens_of
+from upperhand.ledger.credit import credit
+from upperhand.ledger.events import IMPRESSION, Indices, NewEvents, Records, rows_at
+from upperhand.ledger.judge import NEVER, Judgement, Verdicts, judge
+from upperhand.ledger.output import OVERLOADED, PAUSED, Rosters, add_lists, encode, selections_of
+from upperhand.ledger.session import Session
+from upperhand.messages import Selection
+from upperhand.runtime.sequences import picked
+from upperhand.store.ledger import OutboxEntry, Progress
+from upperhand.store.writer import Writer
+from upperhand.streaming.publisher import Parcel
+
+
+@dataclass(slots=True)
+class Output:
+    """A settled batch's selections and rejections. Mark `entry` delivered once Kafka has them."""
+
+    entry: str
+    batch: StoredBatch
+    selections: list[Selection]
+    experiments: Indices
+    encoded: list[bytes]
+    """The selections as their callers get them."""
+
+    def parcels(self, topics: Topics, rosters: Rosters) -> list[Parcel]:
+        batch, envelope, values = self.batch, self.batch.envelope, self.encoded
+        if envelope.over_http and (envelope.echoes or batch.arms or batch.exclude):
+            # Kafka does not have these requests, so the copy has their lists. It is not an echo.
+            add_lists(self.selections, self.experiments, batch.arms, batch.exclude, rosters)
+            for selection, user in zip(self.selections, batch.users, strict=True):
+                selection.user = user
+            values = list(map(encode, self.selections))
+        parcels, first = [Parcel(topics.rejected, envelope.rejected)], 0
+        for spread, count in envelope.spreads or [(None, len(values))]:
+            own = slice(first, first := first + count)
+            keys, headers = envelope.keys[own], envelope.headers[own]
+            parcels.append(Parcel(topics.selections, values[own], keys, headers, spread))
+        return [parcel for parcel in parcels if parcel.values]
+
+
+async def commit(
+    session: Session,
+    writer: Writer,
+    new: NewEvents,
+    envelope: Envelope | None = None,
+    progress: Progress | None = None,
+    on_judged: Callable[[Output], None] | None = None,
+) -> Output | None:
+    """Waits while Redis is away. Raises `LedgerChanged`, or `Stale` if `progress` does not hold.
+
+    Returns None if there is nothing to publish, or if another selector has published it.
+    """
+    envelope, mirror, capacity = envelope or Envelope(), session.mirror, session.capacity
+    batch = pack_batch(new, envelope)
+    content = msgspec.msgpack.encode(batch.stored) if new.ids or envelope.rejected else b""
+
+    async def append() -> OutboxEntry | None:
+        admission = capacity.admit(batch.experiments, batch.needs, len(content), mirror.tallies)
+        earliest = batch.earliest or NEVER
+        return await writer.append(
+            content, batch.pieces, earliest, admission, progress or Progress()
+        )
+
+    entry = await mirror.store.patiently(append, seen_by=writer.name)
+    return entry and await settle(session, entry, batch.stored, on_judged)
+
+
+async def settle(
+    session: Session,
+    entry: OutboxEntry,
+    batch: StoredBatch | None = None,
+    on_judged: Callable[[Output], None] | None = None,
+) -> Output:
+    """Judges an appended batch, and records the result unless that has been done."""
+    mirror, batch = session.mirror, batch or msgspec.msgpack.decode(entry.content, type=StoredBatch)
+    records = batch.records(entry.found or b"")
+    events, starts, news, ends, _ = records
+    before = judge(events, starts, news, mirror.scales).verdicts
+    judgement = judge(events, starts, ends, mirror.scales)
+    after, is_refused, dropped = judgement.verdicts, None, None
+    if entry.refused:
+        is_refused = np.zeros(len(starts), np.bool_)
+        is_refused[entry.refused] = True
+        after = judge(events, starts, np.where(is_refused, news, ends), mirror.scales).verdicts
+        is_refused = np.repeat(is_refused, ends - starts) & (events["message"] > 0)
+        dropped = events["experiment"][is_refused & (events["type"] >= IMPRESSION)].astype(float)
+
+    output = _answer(entry.name, batch, records, judgement, is_refused, mirror.numbered)
+    if on_judged:
+        on_judged(output)
+    changes = credit(session.counted(before), session.counted(after), dropped).encode()
+    chunks, lead = _schedule(batch, records, before, after), _longest_lead(after)
+    session.capacity.note_growth(len(after) - len(before), sum(map(len, chunks.values())))
+    await mirror.store.patiently(
+        lambda: mirror.ledger.settle(entry.name, changes, chunks, lead), seen_by=entry.name
+    )
+    return output
+
+
+def warm_up() -> None:
+    """Compiles the ledger's loops, or loads them from the cache."""
+    new = NewEvents.blank(IMPRESSION, ["id"], [None])
+    events, starts, _, ends, _ = pack_batch(new, Envelope()).stored.records(b"")
+    verdicts = judge(events, starts, ends, np.zeros((1, 2))).verdicts
+    credit(verdicts, verdicts)
+
+
+def _answer(
+    entry: str,
+    batch: StoredBatch,
+    records: Records,
+    judgement: Judgement,
+    is_refused: np.ndarray | None,
+    rosters: Rosters,
+) -> Output:
+    """A request gets the arm of the decision that it belongs to, or else its own draft."""
+    count, events = batch.envelope.answered, records.events
+    if not count:
+        return Output(entry, batch, [], records.starts[:0], [])
+    places = np.empty(len(batch.ids) + 1, np.int64)
+    places[events["message"]] = np.arange(len(events))
+    own = places[1 : count + 1]
+    owners, chosen, opened = judgement.owners[own], own.copy(), events["time"][own]
+    decided = owners >= 0
+    chosen[decided] = judgement.verdicts["selection"][owners[decided]]
+    opened[decided] = judgement.verdicts["opened"][owners[decided]]
+
+    drawn, users = rows_at(events, chosen), batch.envelope.echoes or batch.users
+    selections = selections_of(drawn, opened, batch.ids, users, rosters)
+    for place in (chosen != own).nonzero()[0].tolist():
+        if rosters[drawn["experiment"][place]].is_paused(drawn["arm"][place]):
+            selection = selections[place]
+            selection.arm, selection.propensity, selection.reason = None, None, PAUSED
+    if is_refused is not None:
+        for place in (is_refused[chosen] & decided).nonzero()[0].tolist():
+            selections[place].reason = OVERLOADED
+    return Output(entry, batch, selections, drawn["experiment"], list(map(encode, selections)))
+
+
+def _schedule(
+    batch: StoredBatch, records: Records, before: Verdicts, after: Verdicts
+) -> dict[int, bytes]:
+    """Chunks for the decisions that the batch opened, and for records that need a sooner look."""
+    events, messages, openers = records.events, records.events["message"], after["opener"]
+    is_new = (openers >= 0) & (messages[openers] > 0)
+    places, dues = openers[is_new], after["closes_at"][is_new]
+    tokens = tokens_of(events, places)
+    if len(after) and after["remind_at"].min() < NEVER:
+        was, now = (_first_reminders(verdicts, len(records.starts)) for verdicts in (before, after))
+        sooner = (now < was).nonzero()[0]
+        places, dues = np.append(places, records.news[sooner]), np.append(dues, now[sooner])
+        tokens = np.append(tokens, np.zeros_like(sooner))
+    rows = (messages[places] - 1).tolist()
+    opening = rows[: np.count_nonzero(is_new)]
+    blanks = [None] * (len(rows) - len(opening))
+    columns: list[Any] = [batch.users, batch.arms, batch.exclude]
+    details: list[Any] = [picked(column, opening) + blanks if column else [] for column in columns]
+    experiments, ids = events["experiment"][places].tolist(), picked(batch.ids, rows)
+    return Chunk(experiments, ids, tokens.tolist(), *details).by_due(dues)
+
+
+def _first_reminders(verdicts: Verdicts, records: int) -> Indices:
+    first = np.full(records, NEVER)
+    np.minimum.at(first, verdicts["record"], verdicts["remind_at"])
+    return first
+
+
+def _longest_lead(verdicts: Verdicts) -> tuple[int, int]:
+    """It is rounded up to a power of two, so that the ledger keeps few of them."""
+    longest = int((verdicts["opened"] - verdicts["asked"]).max(initial=0))
+    return (1 << longest.bit_length(), int(verdicts["closes_at"].max())) if longest else (0, 0)

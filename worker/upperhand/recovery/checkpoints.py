@@ -1,0 +1,174 @@
+"""Checkpoints: each experiment's final counts up to a time, kept in Kafka for as long as it lives.
+
+A rebuild starts from them, so it needs neither the log nor any input but the last two windows.
+The totals go on the models topic. A record on the control topic then says that they are complete.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Self
+
+import msgspec
+from cramjam import zstd
+from xxhash import xxh3_128_hexdigest
+
+from upperhand.control.records import Checkpoint
+from upperhand.control.writer import write_control
+from upperhand.inputs.arrivals import Arrivals
+from upperhand.ledger.journal import COUNTERS, TALLIES, Table
+from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.roster import Roster
+from upperhand.ledger.session import Session
+from upperhand.store.ledger import QuietMoment
+from upperhand.store.lifecycle import Periods
+from upperhand.streaming.clients import KafkaClients
+from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.runs import Partition
+
+_KEY_PREFIX = b"totals/"
+_PART_BYTES = 500 * 1024
+_SHORTEST, _LONGEST = 5.0, 60.0
+# Large checkpoints are written less often, to average this many bytes a second.
+_BYTES_A_SECOND = 20_000
+# When traffic stops, a checkpoint is written without waiting, this many times in a row at most.
+_EARLY_WRITES = 5
+_MOST_SIGHTINGS = 4000
+
+
+class FinalCounts(msgspec.Struct):
+    """One experiment's counts of exactly what was due to close before `time`, and its evidence."""
+
+    experiment: str
+    time: int
+    lead: int
+    excluded: Periods
+    arms: list[str]
+    closed: Table
+    tallies: Table
+    evidence: bytes = b""
+
+    @classmethod
+    def of(cls, roster: Roster, moment: QuietMoment, excluded: Periods) -> Self:
+        closed, tallies = Table.of(COUNTERS, roster.closed), Table.of(TALLIES, roster.tallies)
+        return cls(roster.name, *moment, excluded, roster.arms[:], closed, tallies)
+
+
+class _Part(msgspec.Struct, array_like=True):
+    """A piece of one version of an experiment's counts."""
+
+    version: str
+    number: int
+    count: int
+    data: bytes
+
+
+async def take_counts(
+    mirror: Mirror, now: int, unless: Mapping[str, object] = {}
+) -> tuple[QuietMoment, list[FinalCounts]] | None:
+    """None while closing is under way. `unless` has signatures of counts that need no taking."""
+    moment = await mirror.ledger.quiet_moment()
+    if not moment or moment.closed_before != mirror.closed_before:
+        return None
+    rosters = [r for r in mirror.rosters.values() if unless.get(r.name) != _signature(r)]
+    taken = [FinalCounts.of(roster, moment, mirror.excluded) for roster in rosters]
+    for roster, counts in zip(rosters, taken, strict=True):
+        roster.review(now)
+        counts.evidence = roster.evidence.to_bytes()
+        await asyncio.sleep(0)  # requests go first
+    return moment, taken
+
+
+def _signature(roster: Roster) -> tuple[int, bytes]:
+    return roster.changed_at, roster.tallies.tobytes()
+
+
+async def read_counts(clients: KafkaClients) -> dict[str, FinalCounts]:
+    """For each experiment, the latest of which the topic has every part."""
+    latest: dict[str, FinalCounts] = {}
+    parts: dict[str, dict[int, bytes]] = {}
+    async with clients.reader() as reader:
+        async for _, records in reader.scan_topic(clients.config.topics.models):
+            for record in records:
+                if record.value and (record.key or b"").startswith(_KEY_PREFIX):
+                    part = msgspec.msgpack.decode(record.value, type=_Part)
+                    parts.setdefault(part.version, {})[part.number] = part.data
+                    if len(parts[part.version]) == part.count:
+                        data = b"".join(data for _, data in sorted(parts.pop(part.version).items()))
+                        counts = msgspec.msgpack.decode(zstd.decompress(data), type=FinalCounts)
+                        if counts.time >= latest.get(counts.experiment, counts).time:
+                            latest[counts.experiment] = counts
+    return latest
+
+
+def _records_of(counts: FinalCounts) -> list[tuple[bytes, bytes]]:
+    data, version = bytes(zstd.compress(msgspec.msgpack.encode(counts), 1)), secrets.token_hex(8)
+    key, starts = xxh3_128_hexdigest(counts.experiment.encode()), range(0, len(data), _PART_BYTES)
+    return [
+        (
+            _KEY_PREFIX + f"{key}/{number}".encode(),
+            msgspec.msgpack.encode(_Part(version, number, len(starts), data[at:][:_PART_BYTES])),
+        )
+        for number, at in enumerate(starts)
+    ]
+
+
+def recall_sightings(checkpoint: Checkpoint, arrivals: Arrivals) -> None:
+    for topic, number, *sighting in checkpoint.sightings:
+        arrivals.note(Partition(topic, number), *sighting)
+
+
+class Checkpointer:
+    """Writes a checkpoint from time to time, with the experiments that have changed."""
+
+    def __init__(self, clients: KafkaClients, arrivals: Arrivals) -> None:
+        self._clients, self._arrivals = clients, arrivals
+        self._session: Session | None = None
+        self._written: dict[str, tuple[int, bytes]] = {}
+        self._written_at = self._looked_at = -1
+        """Positions in the journal."""
+        self._next, self._every = 0.0, _SHORTEST
+
+    async def write_if_due(self, session: Session) -> None:
+        position, now = session.mirror.ledger.seen.journal, time.monotonic()
+        is_idle, self._looked_at = position == self._looked_at, position
+        if now >= self._next - is_idle * _EARLY_WRITES * self._every:
+            await self.write(session)
+
+    async def write(self, session: Session) -> None:
+        """Does nothing if nothing has changed, or while closing is under way."""
+        mirror, ledger = session.mirror, session.mirror.ledger
+        if session is not self._session:
+            self._session, self._written, self._written_at = session, {}, -1
+        if ledger.seen.journal == self._written_at or not mirror.closed_before:
+            return
+        position = ledger.seen.journal
+        signatures = {name: _signature(roster) for name, roster in mirror.rosters.items()}
+        if not (taken := await take_counts(mirror, session.clock(), unless=self._written)):
+            return
+        # Until Kafka has the outbox's entries, only the ledger could publish them.
+        waiting = await ledger.undelivered()
+        while not await ledger.is_delivered(waiting):
+            await ledger.clear_delivered()
+            await asyncio.sleep(0.1)
+        await mirror.refresh()  # they left the outbox by delivery, and not with the ledger
+
+        size = await self._publish(*taken)
+        self._written, self._written_at = signatures, position
+        longest = max((e.settings.window for e in session.running.values()), default=0)
+        self._every = max(min(max(longest / 10, _SHORTEST), _LONGEST), size / _BYTES_A_SECOND)
+        self._next = max(self._next, time.monotonic()) + self._every
+
+    async def _publish(self, moment: QuietMoment, taken: list[FinalCounts]) -> int:
+        config, records = self._clients.config, [r for c in taken for r in _records_of(c)]
+        keys, values = [key for key, _ in records], [value for _, value in records]
+        async with self._clients.publisher() as publisher:
+            await publisher.publish([Parcel(config.topics.models, values, keys, spread=0)])
+        theirs = {
+            p: s for p, s in self._arrivals.sightings().items() if p.topic not in config.topics
+        }
+        stride = 1 + sum(map(len, theirs.values())) // _MOST_SIGHTINGS
+        sightings = [(*p, *one) for p, own in theirs.items() for one in own[::-stride]]
+        await write_control(self._clients, Checkpoint(*moment, {}, True, sightings))
+        return sum(map(len, values))
