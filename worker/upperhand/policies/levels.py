@@ -16,8 +16,9 @@ from upperhand.policies.periods import FEWEST_PULLS, Periods
 LEAST_VOLATILITY = 5e-5  # the variance of a step
 CAUTION = 1.9  # the volatility grows only while the steps are this many times what noise explains
 # A new arm often comes with a campaign, so the step at which new arms take over has this variance.
-NEW_ARMS_STEP = 0.25
+NEW_ARMS_STEP = 0.4
 MOST_LEVEL = 30.0
+UNDERSTATED = 2.0  # merged periods hide some of the doubt about levels, so what is left is doubled
 
 
 class Fit(NamedTuple):
@@ -73,7 +74,7 @@ def comparison_variance(exposure: Floats, shares: Floats, covariance: Floats) ->
     spread = exposure / (exposure.sum(axis=0) + 1e-100)
     apart = spread - (spread @ shares)[:, None]
     variance: Floats = np.maximum((apart * (covariance @ apart)).sum(axis=0), 0.0)
-    return variance
+    return UNDERSTATED * variance
 
 
 def worth(variance: Floats, rates: Floats, pulls: Floats) -> Floats:

@@ -18,7 +18,7 @@ MOST_PERIODS, FEWEST_PERIODS = 24, 6
 MOST_CELLS = 100_000  # periods times arms, unless the fewest periods need more
 SHORTEST_MS, FEWEST_PULLS = 1000, 64  # of a period
 # When periods are merged, this weighs the comparisons that are lost against the detail in time.
-KEEP_COMPARISONS = 8.0
+KEEP_COMPARISONS = 30.0
 
 
 @dataclass

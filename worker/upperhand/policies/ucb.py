@@ -12,6 +12,9 @@ from upperhand.policies.menus import Menus, candidates, scratch, settle, shortli
 __all__ = ["bounds", "narrow", "pick", "shares", "weigh"]
 
 WIDTH_AHEAD = 1.0 / math.sqrt(1.0 + LOOK_AHEAD)
+# A little-known arm must be shown beside a well-known one, or a sale could pass for its merit.
+# The control is the arm with the highest lower bound, and gets this many pulls for each of theirs.
+CONTROL_PULLS = 1.5
 
 
 def shares(
@@ -39,6 +42,20 @@ def _room(mean: float, upper: float, weight: float, level: float) -> float:
     return weight * max(ratio * ratio - 1.0, 1e-150)
 
 
+@step
+def _lower(mean: float, upper: float) -> float:
+    return mean - 1.5 * (upper - mean)
+
+
+@step
+def _add_control(control: int, arms: Ints, count: int, weight: Floats, out: Floats) -> None:
+    """Raises the weight at place `control` to match the arms that are known less well."""
+    owed, known = 0.0, weight[arms[control]]
+    for at in range(count):
+        owed += out[at] * max(known - weight[arms[at]], 0.0)
+    out[control] = max(out[control], CONTROL_PULLS * owed / known)
+
+
 @kernel
 def _fill(
     mean: Floats,
@@ -51,15 +68,18 @@ def _fill(
 ) -> int:
     """Lowers a common level until the arms above it have room for the exposure that is coming."""
     low = high = 0.0
+    control, surest = 0, -np.inf
     for arm in range(len(mean)):
         if in_play[arm]:
             width = upper[arm] - mean[arm]
             alone = min(WIDTH_AHEAD, math.sqrt(weight[arm] / (weight[arm] + coming)))
             low = max(low, mean[arm] + width * alone)
             high = max(high, mean[arm] + width * WIDTH_AHEAD)
-    count = 0
+            if _lower(mean[arm], upper[arm]) > surest:
+                control, surest = arm, _lower(mean[arm], upper[arm])
+    arms[0], count = control, 1
     for arm in range(len(mean)):
-        if in_play[arm] and upper[arm] >= low:
+        if in_play[arm] and upper[arm] >= low and arm != control:
             arms[count] = arm
             count += 1
     level = high
@@ -72,19 +92,23 @@ def _fill(
             break
         low, high = (level, high) if total > coming else (low, level)
         level = (low + high) / 2
+    _add_control(0, arms, count, weight, out)
     return count
 
 
 @step
 def weigh(arms: Ints, count: int, mean: Floats, upper: Floats, weight: Floats, out: Floats) -> None:
     """Weights for one request: what each arm would take before its bound fell to a common level."""
-    level = 0.0
+    level, control, surest = 0.0, 0, -np.inf
     for at in range(count):
         arm = arms[at]
         level = max(level, mean[arm] + (upper[arm] - mean[arm]) * WIDTH_AHEAD)
+        if _lower(mean[arm], upper[arm]) > surest:
+            control, surest = at, _lower(mean[arm], upper[arm])
     for at in range(count):
         arm = arms[at]
         out[at] = _room(mean[arm], upper[arm], weight[arm], level) if upper[arm] >= level else 0.0
+    _add_control(control, arms, count, weight, out)
 
 
 @step
