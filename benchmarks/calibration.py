@@ -1,6 +1,6 @@
 """How often the intervals hold, and a wrong arm is called the best, under a daily cycle.
 
-uv run python -m benchmarks.calibration [RUNS]
+uv run python -m benchmarks.calibration [RUNS [POLICY...]]
 
 Three to six arms have rates of 3 to 5%, which rise and fall by half each day. All but two join at
 random times. A day has 20,000 decisions, clicks take an hour, and a run lasts three to six days.
@@ -41,7 +41,7 @@ def one_run(policy, rng):
 def main():
     runs = int(sys.argv[1]) if len(sys.argv) > 1 else 300
     names = "holds against the leader", "holds for the mean", "wrong arm 95% best", "any 95% best"
-    for policy in "ucb", "thompson":
+    for policy in sys.argv[2:] or ["ucb"]:
         results = [one_run(policy, np.random.default_rng([1_000_000, run])) for run in range(runs)]
         for name, values in zip(names, np.transpose(results), strict=True):
             print(

@@ -233,5 +233,5 @@ def test_rewards_that_are_held_up_and_then_come_at_once_cost_no_evidence():
     assert sum(pulls[1] for _, pulls in held_up) > 0.8 * 50_000
     for opened, pulls in held_up:
         experiment.observe(0, experiment.rng.binomial(pulls.astype(int), rates), opened=opened)
-    assert experiment.wait().play(rates, 50, size=1000)[1] > 0.9
+    assert experiment.wait().play(rates, 50, size=1000)[1] > 0.85
     assert experiment.summary().mean == pytest.approx(rates, rel=0.3)

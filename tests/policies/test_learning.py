@@ -58,10 +58,10 @@ def test_choices_made_elsewhere_are_learned_from(policy):
 
 def test_an_arm_that_is_rarely_eligible_wins_when_it_is(policy):
     experiment, rates = Experiment(4, policy), [0.02, 0.05, 0.03, 0.1]
-    rare = lists([[0, 1, 2, 3]] * 10 + [[0, 1, 2]] * 490)
+    rare = lists([[0, 1, 2, 3]] * 25 + [[0, 1, 2]] * 475)
     experiment.play(rates, 100, eligibility=lambda: rare)
     shares = experiment.play(rates, 20, eligibility=lambda: rare)
-    assert shares[3] > 0.018
+    assert shares[3] > 0.045
     assert shares[1] > 0.9
 
 

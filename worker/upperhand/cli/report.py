@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from upperhand.reports.report import Report
 
 ARMS_SHOWN = 20
-SPARK_WIDTH = 13
+SPARK_WIDTH = 20
 BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -65,11 +65,13 @@ def _print(made: "Report") -> None:
     out.print("\n" + " > ".join(f"{count:,} {step}" for step, count in made.funnel.items()))
     out.print(made.funnel_note + "\n", style="dim")
 
-    table = Table("arm", box=None, pad_edge=False)
+    table, gaps = (Table("arm", box=None, pad_edge=False) for _ in range(2))
+    for heading in "gap to the leader", "chance of being best":
+        gaps.add_column(heading, justify="right", no_wrap=True)
     imported = ["imported", "mean"] if figures.imported else []
-    for heading in "pulls", "share", "mean", *imported, "gap to leader", "best":
+    for heading in "pulls", "share", "mean", *imported:
         table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("share by time", no_wrap=True)
+    table.add_column("share over time", no_wrap=True)
     for name, arm in list(figures.arms.items())[:ARMS_SHOWN]:
         past = [f"{arm.imported_pulls:,}", wording.reward_text(arm.imported_mean, made.arm_clicks)]
         timeline = figures.timeline
@@ -79,13 +81,14 @@ def _print(made: "Report") -> None:
             f"{arm.pulls / figures.live:.1%}" if figures.live else "-",
             wording.reward_text(arm.mean, made.arm_clicks),
             *past[: len(imported)],
-            *wording.comparison_cells(arm.compared, made.clicks),
             _spark(timeline.arms[name].pulls, timeline.total.pulls) if timeline else "",
         )
+        gaps.add_row(printable(name), *wording.comparison_cells(arm.compared, made.clicks))
     out.print(table)
     if len(figures.arms) > ARMS_SHOWN:
         out.print(f"and {len(figures.arms) - ARMS_SHOWN:,} more arms, which --json lists")
     if figures.live:
+        out.print("", gaps, sep="\n")
         out.print(wording.comparison_note(made.clicks), style="dim")
     for heavy in figures.heavy_users:
         out.print(printable(wording.heavy_user_text(heavy)))

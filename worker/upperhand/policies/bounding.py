@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import Flags, Floats, Rules, Statistics
 from upperhand.policies.rewards import click_size
-from upperhand.policies.tally import EXPECTED, EXPOSURE, OWED, REWARD, tally
+from upperhand.policies.tally import EXPECTED, EXPOSURE, IMPORTED, OWED, REWARD, tally
+from upperhand.runtime.compiled import kernel, step
 
 PRIOR_CLICKS = 5.0  # the prior weighs as many pulls as the best arm needs for this many clicks
 BOLDNESS = 2.1
@@ -29,6 +29,8 @@ class Bounds(NamedTuple):
     upper: Floats
     weight: Floats
     """The exposure behind the bound, the prior's and that of selections under way included."""
+    lower: Floats
+    """A cautious lower bound, which is 0 for an arm with too few live rewards to be a control."""
     answer_rate: float
     """The exposure that one more selection adds."""
 
@@ -37,7 +39,7 @@ def bounds(rules: Rules, statistics: Statistics, decisions: float) -> Bounds:
     """`decisions` are those that all selectors make before they read the statistics again."""
     table, dispersion, answer_rate = tally(rules, statistics)
     arms = len(statistics.in_play)
-    result = Bounds(np.empty(arms), np.empty(arms), np.empty(arms), answer_rate)
+    result = Bounds(np.empty(arms), np.empty(arms), np.empty(arms), np.empty(arms), answer_rate)
     click = dispersion * click_size(rules.silence_is_zero, dispersion)
     unit, in_play = statistics.unit_reward, statistics.in_play
     _bound(table, unit, in_play, dispersion, click, decisions, *result)
@@ -80,6 +82,7 @@ def _bound(
     mean: Floats,
     upper: Floats,
     weight: Floats,
+    lower: Floats,
     answer_rate: float,
 ) -> None:
     pooled, prior = _prior(table, in_play, click)
@@ -98,6 +101,8 @@ def _bound(
         budget = BOLDNESS * dispersion * math.sqrt(math.log(1.0 + fair_weight / weight[arm]))
         mean[arm] = unit[arm] * rate
         upper[arm] = mean[arm] + unit[arm] * _width(rate, 2.0 * budget / weight[arm])
+        live = table[REWARD, arm] - rate * table[IMPORTED, arm]
+        lower[arm] = (mean[arm] - 1.5 * (upper[arm] - mean[arm])) * (live >= PRIOR_CLICKS * click)
         if in_play[arm] and mean[arm] > best:
             best, best_upper = mean[arm], upper[arm]
 

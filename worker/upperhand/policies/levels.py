@@ -58,10 +58,10 @@ def fit(exposure: Floats, reward: Floats, noise: float, periods: Periods) -> Fit
         variances = ((steps @ covariance) * steps).sum(axis=1)
         taken = (steps @ levels) / allowed
         free = max(float(((1.0 - variances / allowed) / allowed).sum()), 1e-9)
-        before = volatility
+        earlier = volatility
         volatility *= float(taken @ taken) / (CAUTION * free)
         volatility = min(max(volatility, LEAST_VOLATILITY), 1.0)
-        if largest < 0.1 and volatility < 1.5 * before:
+        if largest < 0.1 and volatility < 1.5 * earlier:
             break
     return Fit(np.maximum(levels - levels.max(), -MOST_LEVEL), covariance, variances, volatility)
 

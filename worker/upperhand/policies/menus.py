@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import NO_ARM, Batch, Flags, Floats, Ints
+from upperhand.runtime.compiled import kernel, step
 
 
 class Menus(NamedTuple):

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import NO_ARM, Batch, Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle
 from upperhand.policies.ucb import bounds, narrow, weigh
+from upperhand.runtime.compiled import kernel, step
 
 MOST_AFFINITIES_AT_ONCE = 1 << 20
 
@@ -79,6 +79,7 @@ def _pick(
     mean: Floats,
     upper: Floats,
     weight: Floats,
+    lower: Floats,
     answer_rate: float,
     crowd: float,
     pool: Ints,
@@ -102,7 +103,7 @@ def _pick(
             count = candidates(row, offsets, listed, only, marks, pool, arms)
             close = _share(arms, count, affinity[row - first], column, bound, widest, weights)
             if not close:
-                weigh(arms, count, mean, upper, weight, weights)
+                weigh(arms, count, mean, upper, weight, lower, weights)
             arm[row], chance = settle(arms, weights, close or count, luck[row], arm[row])
             propensity[row] += (1.0 - floor) * chance
         one = arm[row]

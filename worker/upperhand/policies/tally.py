@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from upperhand.policies import estimates, rewards
-from upperhand.policies.compiled import kernel, step
 from upperhand.policies.estimates import AWAITED, COUNT, FAIR_EXPOSURE, FAIR_REWARD, SQUARES, SUM
 from upperhand.policies.inputs import Floats, Rules, Statistics
+from upperhand.runtime.compiled import kernel, step
 
 _traffic = step(estimates.traffic)
 _since = step(estimates.since)

@@ -6,11 +6,11 @@ propensity is known exactly.
 
 import numpy as np
 
-from upperhand.policies.compiled import kernel
 from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle
 from upperhand.policies.posterior import chance_of_best
 from upperhand.policies.tally import EXPOSURE, IMPORTED, REWARD, tally
+from upperhand.runtime.compiled import kernel
 
 ROUNDS = 32  # samples of every arm behind one request's choice
 FEWEST_ROUNDS = 16

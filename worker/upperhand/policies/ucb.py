@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from upperhand.policies.bounding import LOOK_AHEAD, bounds
-from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import Flags, Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle, shortlist
+from upperhand.runtime.compiled import kernel, step
 
 __all__ = ["bounds", "narrow", "pick", "shares", "weigh"]
 
@@ -20,9 +20,10 @@ CONTROL_PULLS = 1.5
 def shares(
     rules: Rules, statistics: Statistics, decisions: float, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
-    mean, upper, weight, answer_rate = bounds(rules, statistics, decisions)
+    mean, upper, weight, lower, answer_rate = bounds(rules, statistics, decisions)
     arms, weights = np.empty(len(mean), np.int32), np.empty(len(mean))
-    count = _fill(mean, upper, weight, statistics.in_play, decisions * answer_rate, arms, weights)
+    coming = decisions * answer_rate
+    count = _fill(mean, upper, weight, lower, statistics.in_play, coming, arms, weights)
     return arms[:count], weights[:count]
 
 
@@ -30,9 +31,9 @@ def pick(
     rules: Rules, statistics: Statistics, menus: Menus, crowd: float, rng: np.random.Generator
 ) -> None:
     decisions = len(menus.arm) * crowd
-    mean, upper, weight, answer_rate = bounds(rules, statistics, decisions)
+    mean, upper, weight, lower, answer_rate = bounds(rules, statistics, decisions)
     pool = shortlist(menus, statistics.in_play, upper, 32 + int(decisions) // 16)
-    _pick(menus, mean, upper, weight, crowd * answer_rate, pool, *scratch(menus))
+    _pick(menus, mean, upper, weight, lower, crowd * answer_rate, pool, *scratch(menus))
 
 
 @step
@@ -40,11 +41,6 @@ def _room(mean: float, upper: float, weight: float, level: float) -> float:
     """The exposure that brings a bound down to the level. Never quite 0, so that ties share."""
     ratio = (upper - mean) / (level - mean + 1e-150)
     return weight * max(ratio * ratio - 1.0, 1e-150)
-
-
-@step
-def _lower(mean: float, upper: float) -> float:
-    return mean - 1.5 * (upper - mean)
 
 
 @step
@@ -61,6 +57,7 @@ def _fill(
     mean: Floats,
     upper: Floats,
     weight: Floats,
+    lower: Floats,
     in_play: Flags,
     coming: float,
     arms: Ints,
@@ -75,8 +72,8 @@ def _fill(
             alone = min(WIDTH_AHEAD, math.sqrt(weight[arm] / (weight[arm] + coming)))
             low = max(low, mean[arm] + width * alone)
             high = max(high, mean[arm] + width * WIDTH_AHEAD)
-            if _lower(mean[arm], upper[arm]) > surest:
-                control, surest = arm, _lower(mean[arm], upper[arm])
+            if lower[arm] > surest:
+                control, surest = arm, lower[arm]
     arms[0], count = control, 1
     for arm in range(len(mean)):
         if in_play[arm] and upper[arm] >= low and arm != control:
@@ -92,23 +89,27 @@ def _fill(
             break
         low, high = (level, high) if total > coming else (low, level)
         level = (low + high) / 2
-    _add_control(0, arms, count, weight, out)
+    if surest > 0.0:
+        _add_control(0, arms, count, weight, out)
     return count
 
 
 @step
-def weigh(arms: Ints, count: int, mean: Floats, upper: Floats, weight: Floats, out: Floats) -> None:
+def weigh(
+    arms: Ints, count: int, mean: Floats, upper: Floats, weight: Floats, lower: Floats, out: Floats
+) -> None:
     """Weights for one request: what each arm would take before its bound fell to a common level."""
     level, control, surest = 0.0, 0, -np.inf
     for at in range(count):
         arm = arms[at]
         level = max(level, mean[arm] + (upper[arm] - mean[arm]) * WIDTH_AHEAD)
-        if _lower(mean[arm], upper[arm]) > surest:
-            control, surest = at, _lower(mean[arm], upper[arm])
+        if lower[arm] > surest:
+            control, surest = at, lower[arm]
     for at in range(count):
         arm = arms[at]
         out[at] = _room(mean[arm], upper[arm], weight[arm], level) if upper[arm] >= level else 0.0
-    _add_control(control, arms, count, weight, out)
+    if surest > 0.0:
+        _add_control(control, arms, count, weight, out)
 
 
 @step
@@ -125,6 +126,7 @@ def _pick(
     mean: Floats,
     upper: Floats,
     weight: Floats,
+    lower: Floats,
     exposure: float,
     pool: Ints,
     arms: Ints,
@@ -134,7 +136,7 @@ def _pick(
     for row in range(len(arm)):
         if is_open[row]:
             count = candidates(row, offsets, listed, only, marks, pool, arms)
-            weigh(arms, count, mean, upper, weight, weights)
+            weigh(arms, count, mean, upper, weight, lower, weights)
             arm[row], chance = settle(arms, weights, count, luck[row], arm[row])
             propensity[row] += (1.0 - floor) * chance
             narrow(arm[row], exposure, mean, upper, weight)

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from upperhand.policies.compiled import kernel, step
 from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle, shortlist
 from upperhand.policies.tally import EXPOSURE, REWARD, TRIES, tally
+from upperhand.runtime.compiled import kernel, step
 
 UNTRIED = 1e100
 FEW_ARMS = 64

@@ -77,7 +77,8 @@ def run_once(
         batches = [choose(rules, statistics, batch, rng).arm for _ in range(traffic.selectors)]
         chosen = np.concatenate(batches)[: decisions - done]
         events, after, before = visitors.respond(chosen, done)
-        changes = credit(*(judge(events, *x, scales).verdicts for x in (before, after)))
+        old, new = (judge(events, starts, ends, scales) for starts, ends in (before, after))
+        changes = credit(old.verdicts, new.verdicts)
         if changes.totals:
             rows = changes.totals.read(ARM_CHANGE)
             totals[rows[:, 1].astype(np.intp)] += rows[:, 2:]

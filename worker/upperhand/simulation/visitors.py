@@ -67,7 +67,7 @@ class Visitors:
             chosen, is_bot, discounts, done, self._setting, rates, gaps, self._sizes, self._delays,
             self._late, self._late_count, events, bounds, self.earned, self.curve,
         )  # fmt: skip
-        return events[: bounds[1, -1]], bounds, bounds[:, :due] - [[0], [1]]
+        return events[: bounds[1, -1]], bounds, bounds[:, :due] - np.array([[0], [1]])
 
 
 @kernel
@@ -126,7 +126,7 @@ def _respond(
             late[place] = late[late_count]
 
     for row in range(len(chosen)):
-        arm, now, luck = np.int64(chosen[row]), done + row, np.random.random()
+        arm, now, luck = int(chosen[row]), done + row, np.random.random()
         shown, bounds[0, record] = luck < show_rate, at
         at = _record(events, at, int(now * ms), arm, discounts[row], shown, at_once)
         if shown and not is_bot[row]:
