@@ -48,6 +48,10 @@ class Cost:
     def rate(self):
         return self.events / (self.worker + self.redis)
 
+    @property
+    def redis_each(self):
+        return self.redis / self.events
+
     def __str__(self):
         worker, redis = (1e6 * seconds / self.events for seconds in (self.worker, self.redis))
         batch = f", batches of {self.batch:,.0f}" if self.batch else ""
@@ -101,16 +105,18 @@ class _Run:
         self._await("outcomes")
         spent = self._cpu() - before - idle * (waited + window * self._closes)
         events, calls = self._batches() - batches
-        count = 2 * len(decisions) + sum(decision.clicked for decision in decisions)
+        each = 1 if self._shape.elsewhere else 2
+        count = each * len(decisions) + sum(decision.clicked for decision in decisions)
         return Cost(count, *spent.clip(0).tolist(), float(events / calls) if calls else None)
 
     def check(self):
         wanted = {str(decision.id) for decision in self._sent}
-        for topic in ("selections", "outcomes") if self._closes else ("selections",):
+        for topic in filter(self._is_written, ("selections", "outcomes")):
             outputs = list(map(_decode, self._service.scan(topic)))
             expect(f"records of {topic}", len(outputs), len(wanted))
             expect(f"ids missing from {topic}", len(wanted - {o.id for o in outputs}), 0)
-            expect(f"{topic} with no propensity", sum(not o.propensity for o in outputs), 0)
+            if not self._shape.elsewhere:
+                expect(f"{topic} with no propensity", sum(not o.propensity for o in outputs), 0)
             if self._shape.personal:
                 expect(f"models of {topic}", Counter(o.model for o in outputs), {1: len(wanted)})
         if self._closes:
@@ -141,8 +147,11 @@ class _Run:
                 self._await("selections")
         return waited
 
+    def _is_written(self, topic):
+        return self._closes if topic == "outcomes" else not self._shape.elsewhere
+
     def _await(self, topic):
-        if topic == "outcomes" and not self._closes:
+        if not self._is_written(topic):
             return
         seen, moved = 0, time.monotonic()
         while (length := self._service.length(topic)) < len(self._sent):

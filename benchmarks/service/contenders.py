@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 from tests.support import service as support
+from tests.support.releases import EarlierRelease
 from upperhand import local
 
 HERE = Path(__file__).parent
@@ -62,6 +63,18 @@ def upperhand(selectors=1, profile=None):
         for worker in workers:
             support.eventually(worker.is_ready, timeout=180)
         yield [worker.pid for worker in workers]
+
+    return start
+
+
+def at_commit(commit, folder):
+    """One selector, as the code was then."""
+    release = EarlierRelease(commit, folder)
+
+    @contextmanager
+    def start(service):
+        with release.running(), upperhand()(service) as pids:
+            yield pids
 
     return start
 

@@ -37,6 +37,9 @@ class Shape:
     eligible: int = 0
     mapped: bool = False
     echo: bool = False
+    elsewhere: bool = False
+    """There are no requests, and each impression names its arm."""
+    click_rate: float = CLICK_RATE
     integer_ids: bool = False
     uuid_users: bool = False
 
@@ -67,12 +70,14 @@ class Shape:
                 number if self.integer_ids else name,
                 self.user(int(rng.random() * self.users)),
                 rng.sample(self.arm_names, self.eligible) if self.eligible else None,
-                rng.random() < CLICK_RATE,
+                rng.random() < self.click_rate,
             )
 
     def record(self, kind, decision, shown=None):
         """The topic, value and key."""
         message = {"experiment": decision.experiment, "id": decision.id}
+        if self.elsewhere and kind == "impression":
+            shown = self.arm_names[hash(decision.id) % self.arms]
         if kind == "request" or shown:
             message["user"] = decision.user
         if kind == "request" and decision.arms:
@@ -93,7 +98,7 @@ class Shape:
                 return
             asked, shown, older = recent
             yield [
-                *(self.record("request", decision) for decision in asked),
+                *(self.record("request", decision) for decision in asked if not self.elsewhere),
                 *(self.record("impression", decision) for decision in shown),
                 *(self.record("reward", decision) for decision in older if decision.clicked),
             ]

@@ -1,6 +1,6 @@
 """Works out from the record of what was sent, and the published selections, what must be counted.
 
-Nothing here uses the product's rules: only its topics, `status` and the log are read.
+Nothing here uses the product's rules: only its topics, `status`, the log and two sizes are read.
 """
 
 import asyncio
@@ -14,7 +14,9 @@ import pyarrow.compute as pc
 
 from tests.faults import traffic
 from tests.faults.traffic import ARMS, NAMES, OPENING, RATING, REQUEST, REWARD
+from upperhand.ledger.mirror import Mirror
 from upperhand.log import read_logs
+from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients
 
 
@@ -29,7 +31,8 @@ class _Message(msgspec.Struct, gc=False):
 class Published:
     """What a topic has said of each decision first, and how often it has said otherwise since."""
 
-    def __init__(self, service, topic):
+    def __init__(self, service, topic, window):
+        self._window = round(window * 1000)
         settings = {"group.id": "unused", "enable.auto.commit": False, "log_level": 0}
         settings |= {"socket.timeout.ms": 5000, "topic.metadata.refresh.interval.ms": 1000}
         self._consumer = confluent_kafka.Consumer(
@@ -51,9 +54,12 @@ class Published:
             for record in records:
                 if not record.error():
                     m = decode(value := record.value())
-                    if not (m.reason or m.unprompted):
-                        times = round(m.time.timestamp() * 1000), record.timestamp()[1]
-                        rows.append((int(m.id), ARMS.index(m.arm) + 1, *times, hash(value)))
+                    times = round(m.time.timestamp() * 1000), record.timestamp()[1]
+                    # An answer without Redis counts, if Kafka had it within its window.
+                    is_given = m.reason == "unavailable" and times[1] - times[0] <= self._window
+                    if is_given or not (m.reason or m.unprompted):
+                        content = hash(value.replace(b',"reason":"unavailable"', b""))
+                        rows.append((int(m.id), ARMS.index(m.arm) + 1, *times, content))
             if len(records) < 10_000:
                 break
         rows = np.array(rows, np.int64).reshape(-1, 5)
@@ -69,8 +75,8 @@ class Published:
 class Audit:
     def __init__(self, service, sent):
         self._service, self._sent = service, sent
-        self.selections = Published(service, "selections")
-        self.outcomes = Published(service, "outcomes")
+        self.selections = Published(service, "selections", sent.window)
+        self.outcomes = Published(service, "outcomes", sent.window)
 
     def close(self):
         self.selections.close()
@@ -98,6 +104,8 @@ class Audit:
         found["doubled", "selections that differ"] = self.selections.contradictions
         found["doubled", "outcomes that differ"] = self.outcomes.contradictions
 
+        found["lost", "records that never closed"] = asyncio.run(self._left_in_redis())
+
         truth = _Truth(sent, selected, opened)
         columns = ["id", "arm", "reward", "unprompted", "imported", "arms"]
         logs = asyncio.run(read_logs(KafkaClients(self._service.config), NAMES, columns))
@@ -109,6 +117,12 @@ class Audit:
             for side, what, count in truth.log_errors(number, logs[name]):
                 found[side, f"{name} {what}"] += int(count)
         return +found
+
+    async def _left_in_redis(self):
+        """The counter of open decisions could be 0 while Redis still held some."""
+        async with Store(self._service.config) as store:
+            ledger = (await Mirror.load(store)).ledger
+            return sum([await store.redis.hlen(ledger.key(key)) for key in ("records", "chunks")])
 
 
 class _Truth:

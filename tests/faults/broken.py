@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 
 from upperhand.cli.app import main
 from upperhand.selector.fences import Fences
@@ -17,6 +18,13 @@ def no_fence():
         return {}
 
     Fences.align, Fences.moves = align, lambda self, runs: {}
+
+
+def clock_steps():
+    """SIGUSR1 puts the wall clock an hour ahead, and the next one puts it back."""
+    ahead, time_ns = [0], time.time_ns
+    time.time_ns, time.time = lambda: time_ns() + ahead[0], lambda: time.time_ns() / 1e9
+    signal.signal(signal.SIGUSR1, lambda *_: ahead.__setitem__(0, 3600 * 10**9 - ahead[0]))
 
 
 def _die_after(owner, method, applies):

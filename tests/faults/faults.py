@@ -76,6 +76,18 @@ def members_join_and_leave(stage):
             stage.catch_up()
 
 
+def clock_steps(stage):
+    """A selector's clock steps an hour ahead, and back"""
+    with stage.under_load():
+        stage.stop(stage.running("selector")[0])
+        worker = start_broken(stage.service, "clock_steps")
+        stage.wait_until_ready()
+        for _ in range(2):
+            worker.process.send_signal(signal.SIGUSR1)
+            time.sleep(2 * stage.window)
+    assert "ahead of the broker's" in worker.log()
+
+
 def kafka_away(stage):
     """Kafka killed, and away"""
     with stage.said_once("waiting for Kafka", stage.running()), stage.under_load():
@@ -92,6 +104,7 @@ def redis_away(stage):
         stage.redis_server.stop()
         time.sleep(stage.outage)
         stage.redis_server.start()
+    assert stage.traffic.unavailable > 0
 
 
 def servers_frozen(stage):
@@ -218,6 +231,7 @@ ALL = (
     redis_goes_back_unseen,
     redis_wiped,
     rebuilt_while_intact,
+    clock_steps,
     kafka_away,
     servers_frozen,
     down_for_several_windows,

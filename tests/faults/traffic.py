@@ -45,7 +45,7 @@ class Traffic:
         self.time = array("q")
         """When Kafka took each event, by the broker's own account."""
         self.over_http = {}
-        self.decisions = 0
+        self.decisions = self.unavailable = 0
         self._random, self._order = random.Random(0), itertools.count()
         self._due, self._failures = [], []
         self._lock, self._stopping = threading.Lock(), threading.Event()
@@ -111,7 +111,9 @@ class Traffic:
                 continue
             recorded = {int(s["id"]): s["arm"] for s in answers if "reason" not in s}
             self.over_http |= recorded
-            self._plan_feedback(recorded)
+            given = [int(s["id"]) for s in answers if s.get("reason") == "unavailable"]
+            self.unavailable += len(given)
+            self._plan_feedback([*recorded, *given])
 
     def _plan_feedback(self, ids):
         draw, soon, later, around_the_end = self._random.random, [], [], []

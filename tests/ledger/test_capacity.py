@@ -55,8 +55,11 @@ async def test_long_lists_are_admitted_by_measured_memory_and_a_full_redis_still
             assert set(reasons(selections)) == {None, "overloaded"}
             assert 0.4 * limit < used < 0.9 * limit
 
-            await rig.store.redis.config_set("maxmemory", used * 4 // 5)
+            await rig.store.redis.config_set("maxmemory", 1)
             await rig.restart()
+            used, _ = await rig.store.memory()
+            await rig.store.redis.config_set("maxmemory", used - 500_000)
+            await rig.selector.upkeep.announce(rig.session)
             rig.append("rewards", {"id": 0})
             await rig.close(60_000)
 

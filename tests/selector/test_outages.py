@@ -9,6 +9,7 @@ from upperhand.admin.forget import forget
 from upperhand.ledger import step
 from upperhand.messages import Impression
 from upperhand.runtime.health import health
+from upperhand.store.ledger import LedgerChanged
 
 MANY_ARMS = [str(n) for n in range(1000)]
 SPARE = {"arms": ["a"], "count_on": "impression", "window": "10s"}
@@ -103,6 +104,22 @@ async def test_a_batch_whose_selector_died_before_settling_is_adopted_once(make_
     assert await outcomes(rig) == [("1", arm, 1)]
     counted = (await rig.status())["arms"][arm]
     assert (counted["selections"], counted["pulls"], counted["reward_sum"]) == (1, 1, 1)
+
+
+async def test_an_answer_reaches_kafka_though_redis_goes_back_before_settling(
+    make_rig, monkeypatch
+):
+    rig = await make_rig(arms=MANY_ARMS, count_on="selection")
+    go_back, ledger = await rig.snapshot(), rig.session.mirror.ledger
+
+    async def lost(*_):
+        await go_back()
+        raise LedgerChanged
+
+    monkeypatch.setattr(ledger, "settle", lost)
+    [answer] = await rig.over_http({"id": "1"})
+
+    assert await outcomes(rig) == [("1", answer["arm"], 0)]
 
 
 async def test_an_outbox_that_grew_while_kafka_was_away_is_drained_in_batches(make_rig):

@@ -16,7 +16,7 @@ from upperhand.ledger.intake import hide_erased
 from upperhand.ledger.output import NO_ARM, UNAVAILABLE, add_lists, encode, selections_of
 from upperhand.ledger.selections import GIVEN_HEADER
 from upperhand.ledger.session import Session
-from upperhand.ledger.step import commit
+from upperhand.ledger.step import Output, commit
 from upperhand.messages import Request, Selection
 from upperhand.recovery.restoring import BATCH_EVENTS
 from upperhand.recovery.supervisor import Supervisor
@@ -40,6 +40,20 @@ class _Calls:
     answers: asyncio.Future[list[bytes]] = field(default_factory=asyncio.Future)
 
 
+@dataclass(slots=True)
+class _Delivery:
+    """An entry leaves the outbox once it is both settled and published, in either order."""
+
+    ledger: LedgerStore
+    entry: str = ""
+    steps_left: int = 2
+
+    def step_done(self) -> None:
+        self.steps_left -= 1
+        if not self.steps_left:
+            self.ledger.delivered(self.entry)
+
+
 class HttpBatcher:
     """Answers within the deadline. An answer given without the ledger reaches it through Kafka."""
 
@@ -51,7 +65,7 @@ class HttpBatcher:
         self._queue: asyncio.Queue[_Calls] = asyncio.Queue()
         self._gathering: _Calls | None = None
         self._unpublished: list[Parcel] = []
-        self._entries: list[tuple[LedgerStore, str]] = []
+        self._deliveries: list[_Delivery] = []
         self._held = self._unconfirmed = 0
         """The selections in `_unpublished`, and all those since Kafka last confirmed any."""
         self._to_publish = asyncio.Event()
@@ -104,16 +118,17 @@ class HttpBatcher:
             return
         new, envelope = self._draft(calls)
         progress = Progress(due_from=int((new.events["time"] + new.events["window"]).min()))
-        output = await commit(
-            session,
-            session.from_http,
-            new,
-            envelope,
-            progress,
-            on_judged=lambda judged: self._answer(calls, judged.selections, judged.encoded),
-        )
-        if output and self._publish_soon(output.parcels(self._topics, session.mirror.numbered)):
-            self._entries.append((session.mirror.ledger, output.entry))
+        delivery = _Delivery(session.mirror.ledger)
+
+        def answer(output: Output) -> None:
+            # Kafka must get what callers have got, even if Redis is lost before the settling.
+            self._answer(calls, output.selections, output.encoded)
+            if self._publish_soon(output.parcels(self._topics, session.mirror.numbered)):
+                self._deliveries.append(delivery)
+            delivery.entry = output.entry
+
+        await commit(session, session.from_http, new, envelope, progress, on_judged=answer)
+        delivery.step_done()
 
     def _give_up(self, calls: _Calls) -> None:
         """Unless they have their answers, the callers get the drafts, marked `unavailable`."""
@@ -175,15 +190,15 @@ class HttpBatcher:
 
     async def publish(self) -> None:
         self._to_publish.clear()
-        parcels, entries = self._unpublished, self._entries
-        self._unpublished, self._entries, self._held = [], [], 0
+        parcels, deliveries = self._unpublished, self._deliveries
+        self._unpublished, self._deliveries, self._held = [], [], 0
         spread = random.getrandbits(16)  # one partition a topic, so that they share one write
         for parcel in parcels:
             parcel.spread = spread
         await self._publisher.publish_patiently(parcels)
         self._unconfirmed = self._held
-        for ledger, entry in entries:
-            ledger.delivered(entry)
+        for delivery in deliveries:
+            delivery.step_done()
 
 
 def _offer_a_new_arm(selection: Selection, request: Request, experiment: ServedExperiment) -> None:
