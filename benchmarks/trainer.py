@@ -30,7 +30,7 @@ from upperhand.log import SCHEMA, outcomes_of, read_log, segments
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.user_keys import user_keys
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel, Publisher, spread_of
+from upperhand.streaming.publisher import Publisher, RecordSet, spread_of
 
 ARMS = [f"arm-{number}" for number in range(100)]
 SHOP = {"shop": {"arms": ARMS, "count_on": "selection", "window": "10s", "retrain_every": "9d"}}
@@ -70,14 +70,16 @@ async def fill_changelog(config, rows, users):
         for table in clicks(rows, users):
             found = {segment.key: value for segment, value in segments.encode("shop", table, 0)}
             values, spread = list(found.values()), spread_of(b"shop")
-            await publisher.publish([Parcel(config.topics.log, values, list(found), spread=spread)])
+            await publisher.publish(
+                [RecordSet(config.topics.log, values, list(found), spread=spread)]
+            )
             size += sum(map(len, values))
     print(f"{rows:,} outcomes of {users:,} users take {size / rows:.0f} bytes each", flush=True)
 
 
 async def send_outcomes(config, values):
     async with Publisher(config) as publisher:
-        await publisher.publish([Parcel.keyed(config.topics.outcomes, b"shop", values)])
+        await publisher.publish([RecordSet.keyed(config.topics.outcomes, b"shop", values)])
 
 
 def cpu(process):

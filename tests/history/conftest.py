@@ -12,7 +12,7 @@ from upperhand.ledger.mirror import Mirror
 from upperhand.log import outcomes_of, read_log
 from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 from upperhand.streaming.topics import ensure_topics
 
 EXPERIMENTS = """
@@ -67,7 +67,7 @@ class Site:
             await ensure_topics(self.config)
             values = [msgspec.json.encode(message) for message in messages]
             async with Publisher(self.config) as publisher:
-                await publisher.publish([Parcel(getattr(self.config.topics, topic), values)])
+                await publisher.publish([RecordSet(getattr(self.config.topics, topic), values)])
 
         asyncio.run(send())
 

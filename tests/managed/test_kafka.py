@@ -3,7 +3,7 @@ import pytest
 from upperhand import local
 from upperhand.config import make_config
 from upperhand.runtime.errors import UpperhandError
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.topics import ensure_topics
 
@@ -24,7 +24,7 @@ async def test_topics_are_made_written_and_read_with(way, ways, prefix):
     config = make_config({"prefix": prefix, "kafka": ways[way] | {"partitions": 1}})
     await ensure_topics(config)
     async with Publisher(config) as publisher:
-        await publisher.publish([Parcel(config.topics.requests, [b"hello"])])
+        await publisher.publish([RecordSet(config.topics.requests, [b"hello"])])
     async with Reader(config) as reader:
         runs = [records async for _, records in reader.scan_topic(config.topics.requests)]
     assert [record.value for records in runs for record in records] == [b"hello"]

@@ -14,7 +14,7 @@ from upperhand.runtime.errors import BadInput
 from upperhand.streaming import topics
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
 DAY = 86_400_000
 AS_RELEASED = {
@@ -113,14 +113,16 @@ async def test_no_client_brings_a_deleted_topic_back(make, operator, caplog):
 
     app = WholeFetchApp(clients.config, "selector", [own.requests, own.control], ignore)
     async with clients.reader() as reader, clients.publisher() as publisher:
-        await publisher.publish([Parcel(own.control, [b"v"], [b"k"])])
+        await publisher.publish([RecordSet(own.control, [b"v"], [b"k"])])
         partitions = await reader.partitions([own.control])
         work = [asyncio.create_task(app.run())]
         await until(app.lag)
 
         operator.delete(own.control)
         work.append(asyncio.create_task(reader.end_offsets(partitions)))
-        work.append(asyncio.create_task(publisher.publish([Parcel(own.control, [b"v"], [b"k"])])))
+        work.append(
+            asyncio.create_task(publisher.publish([RecordSet(own.control, [b"v"], [b"k"])]))
+        )
 
         await until(lambda: f"the topic {own.control}: it does not exist" in caplog.text)
         assert own.control not in operator.topics()
@@ -143,7 +145,7 @@ async def test_what_we_publish_and_what_others_send_us_is_compressed(make, broke
     values = [json.dumps(row).encode() for row in rows]
 
     async with clients.publisher() as publisher:
-        await publisher.publish([Parcel(own.selections, values)])
+        await publisher.publish([RecordSet(own.selections, values)])
     producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 1000, "log_level": 0})
     for value in values:
         producer.produce(own.rewards, value)
@@ -158,7 +160,7 @@ async def test_a_deleted_model_leaves_the_disk_though_only_the_clock_writes(make
     models = clients.config.topics.models
     operator.set(models, {"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "300"})
     async with clients.publisher() as publisher:
-        await publisher.publish([Parcel.keyed(models, b"blob/0", [b"an erased user", None])])
+        await publisher.publish([RecordSet.keyed(models, b"blob/0", [b"an erased user", None])])
     await asyncio.sleep(1)  # Five rounds of the cleaner, which leaves the newest segment alone.
     assert b"an erased user" in on_disk(broker, models)
 

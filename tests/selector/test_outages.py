@@ -129,9 +129,9 @@ async def test_an_outbox_that_grew_while_kafka_was_away_is_drained_in_batches(ma
     await rig.restart()
     writes, publish = [], rig.selector.closer._publish
 
-    async def counting(parcels):
-        writes.append(len(parcels))
-        await publish(parcels)
+    async def counting(record_sets):
+        writes.append(len(record_sets))
+        await publish(record_sets)
 
     rig.selector.closer._publish = counting
     await rig.selector.closer.adopt(rig.session, age=0)

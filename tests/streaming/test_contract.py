@@ -14,7 +14,7 @@ from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.streaming.admin import admin_client
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 from upperhand.streaming.runs import CREATE_TIME, LOG_APPEND_TIME, Partition
 from upperhand.streaming.topics import add_partitions
 
@@ -112,9 +112,9 @@ async def eventually(read, wanted):
 
 async def test_records_come_back_as_they_were_sent_with_the_brokers_time(it):
     topic, before = it.topics.rewards, milliseconds()
-    parcel = Parcel(topic, [b"a", None], [None, b"k"], [[("h", b"1")], []], spread=3)
+    record_set = RecordSet(topic, [b"a", None], [None, b"k"], [[("h", b"1")], []], spread=3)
 
-    receipts = await it.publisher.publish([parcel, Parcel(topic, [b"c"], spread=1)])
+    receipts = await it.publisher.publish([record_set, RecordSet(topic, [b"c"], spread=1)])
 
     records = await scanned(it.reader.scan_topic(topic))
     assert [(r.offset, r.key, r.value, list(r.headers)) for r in records] == [
@@ -125,7 +125,7 @@ async def test_records_come_back_as_they_were_sent_with_the_brokers_time(it):
     assert receipts == {Partition(topic, 1): (2, records[-1].timestamp)}
     assert all(r.timestamp_type == LOG_APPEND_TIME and r.timestamp >= before for r in records)
 
-    receipts = await it.publisher.publish([Parcel(it.topics.log, [b"v"], [b"k"], spread=0)])
+    receipts = await it.publisher.publish([RecordSet(it.topics.log, [b"v"], [b"k"], spread=0)])
     [record] = await scanned(it.reader.scan_topic(it.topics.log))
     assert receipts == {Partition(it.topics.log, 0): (0, None)}
     assert record.timestamp_type == CREATE_TIME
@@ -134,9 +134,9 @@ async def test_records_come_back_as_they_were_sent_with_the_brokers_time(it):
 async def test_offsets_bound_a_scan_and_follow_expiry(it):
     topic, reader = it.topics.rejected, it.reader
     [only] = await reader.partitions([topic])
-    [first] = (await it.publisher.publish([Parcel(topic, [b"0", b"1"])])).values()
+    [first] = (await it.publisher.publish([RecordSet(topic, [b"0", b"1"])])).values()
     await asyncio.sleep(0.005)
-    await it.publisher.publish_patiently([Parcel(topic, [b"2", b"3"])])
+    await it.publisher.publish_patiently([RecordSet(topic, [b"2", b"3"])])
     await it.publisher.flush()
 
     assert await reader.start_offsets([only]) == {only: 0}
@@ -177,7 +177,7 @@ async def test_a_topic_keeps_its_id_as_it_grows_and_loses_it_when_recreated(it):
 
 async def test_ids_can_be_asked_for_during_a_scan(it):
     topic = it.topics.rejected
-    await it.publisher.publish([Parcel(topic, [b"x"] * 1200)])
+    await it.publisher.publish([RecordSet(topic, [b"x"] * 1200)])
     count = 0
 
     async for _, records in it.reader.scan_topic(topic):
@@ -190,7 +190,7 @@ async def test_ids_can_be_asked_for_during_a_scan(it):
 async def test_the_clock_tells_the_time_that_the_broker_stamps(it):
     async with it.clients.clock() as clock:
         before = clock()
-        [receipt] = (await it.publisher.publish([Parcel(it.topics.rejected, [b"x"])])).values()
+        [receipt] = (await it.publisher.publish([RecordSet(it.topics.rejected, [b"x"])])).values()
         await clock.sync()
 
         assert before - 2 <= receipt.append_time <= clock() + 10_000

@@ -13,7 +13,7 @@ from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.tasks import run_together
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.table import Table
 from upperhand.streaming.topics import ensure_topics
@@ -110,7 +110,7 @@ async def test_a_write_to_a_missing_topic_names_it(kafka, prefix):
         publisher._producer.client._request_timeout_ms = 100
 
         with pytest.raises(Unreachable, match=f"found no topic {config.topics.selections}"):
-            await publisher.publish([Parcel(config.topics.selections, [b"{}"])])
+            await publisher.publish([RecordSet(config.topics.selections, [b"{}"])])
 
 
 async def test_an_idle_table_writes_so_that_kafka_can_compact_it(make_service, monkeypatch):

@@ -238,17 +238,21 @@ class MemoryPublisher(_MemoryClient, Publisher):
         super().__init__(memory.config)
         self._memory, self._random = memory, random.Random(0)
 
-    async def publish(self, parcels):
+    async def publish(self, record_sets):
         memory, receipts = self._memory, {}
         await memory.answer()
-        for parcel in parcels:
-            memory.log((parcel.topic, 0))
-            spread = self._random.getrandbits(16) if parcel.spread is None else parcel.spread
-            number = spread % len(memory.topics[parcel.topic].partitions)
-            keys = parcel.keys or itertools.repeat(None)
-            headers = parcel.headers or itertools.repeat(())
-            for value, key, own in zip(parcel.values, keys, headers, strict=False):
-                record = memory.append(parcel.topic, value, partition=number, key=key, headers=own)
+        for record_set in record_sets:
+            memory.log((record_set.topic, 0))
+            spread = (
+                self._random.getrandbits(16) if record_set.spread is None else record_set.spread
+            )
+            number = spread % len(memory.topics[record_set.topic].partitions)
+            keys = record_set.keys or itertools.repeat(None)
+            headers = record_set.headers or itertools.repeat(())
+            for value, key, own in zip(record_set.values, keys, headers, strict=False):
+                record = memory.append(
+                    record_set.topic, value, partition=number, key=key, headers=own
+                )
                 stamp = record.timestamp if record.timestamp_type == LOG_APPEND_TIME else None
-                receipts[Partition(parcel.topic, number)] = Receipt(record.offset, stamp)
+                receipts[Partition(record_set.topic, number)] = Receipt(record.offset, stamp)
         return receipts

@@ -14,7 +14,7 @@ from upperhand.messages import Outcome, to_time
 from upperhand.store.connection import Store
 from upperhand.store.models import Models
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 from upperhand.streaming.reader import Reader
 
 RATINGS = {"count_on": "impression", "reward_type": "rating", "min": 1, "max": 5}
@@ -34,10 +34,10 @@ class Rig(Service):
         """Values that are bytes go as they are."""
         key = (experiment or outcomes[0].experiment).encode()
         values = [msgspec.json.encode(o) if isinstance(o, Outcome) else o for o in outcomes]
-        parcel = Parcel.keyed(self.config.topics.outcomes, key, values)
-        parcel.spread = parcel.spread if spread is None else spread
+        record_set = RecordSet.keyed(self.config.topics.outcomes, key, values)
+        record_set.spread = record_set.spread if spread is None else spread
         async with Publisher(self.config) as publisher:
-            await publisher.publish([parcel])
+            await publisher.publish([record_set])
 
     async def changelog(self):
         """The live segments, each with its partition and value, and each partition's position."""

@@ -13,7 +13,7 @@ from upperhand.log import read_log
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.streaming.admin import admin_client
-from upperhand.streaming.publisher import Parcel, spread_of
+from upperhand.streaming.publisher import RecordSet, spread_of
 from upperhand.streaming.topics import add_partitions, ensure_topics
 
 # They fall in different partitions, and both move when two partitions become five.
@@ -71,7 +71,7 @@ async def test_each_outcome_is_logged_once_through_kills_and_a_deleted_data_dir(
     shutil.rmtree(rig.config.data_dir)
     changes = [b"deleted" * 10_000, b"kept" * 20_000, None], [b"old", b"new", b"old"]
     async with rig.clients.publisher() as publisher:
-        await publisher.publish([Parcel(rig.config.topics.log, *changes, spread=0)])
+        await publisher.publish([RecordSet(rig.config.topics.log, *changes, spread=0)])
     trainer = rig.start("trainer")
     assert await rows_trained_on(rig, "films") == 30
     await until(lambda: is_on_disk(rig, b"kept" * 9) and not is_on_disk(rig, b"deleted" * 9))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from upperhand.control.codec import encode, encode_key
 from upperhand.control.records import ControlRecord, Key
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
 
 async def write_control(
@@ -20,4 +20,6 @@ async def write_control(
     if pairs:
         keys, values = zip(*pairs, strict=True)
         async with clients.publisher() as publisher:
-            await publisher.publish([Parcel(clients.config.topics.control, values, keys, spread=0)])
+            await publisher.publish(
+                [RecordSet(clients.config.topics.control, values, keys, spread=0)]
+            )

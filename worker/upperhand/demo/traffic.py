@@ -8,7 +8,7 @@ import msgspec
 from upperhand.config import Config
 from upperhand.demo.site import Visitors
 from upperhand.messages import Selection
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 from upperhand.streaming.reader import Offsets, Reader
 
 VISITS_A_SECOND = 300
@@ -57,4 +57,4 @@ class Traffic:
         self.feedback_sent += len(feedback) + len(rewards)
 
     async def _send(self, topic: str, messages: Sequence[object]) -> None:
-        await self._publisher.publish([Parcel(topic, list(map(msgspec.json.encode, messages)))])
+        await self._publisher.publish([RecordSet(topic, list(map(msgspec.json.encode, messages)))])

@@ -38,7 +38,7 @@ from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput
 from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
 Progress = Callable[[str, int | None], Callable[[int], None]]
 """Starts a step, given its name and its number of rows if known; returns what advances it."""
@@ -164,7 +164,7 @@ async def _publish(
                     erased += int(gone.sum())
                 values = _messages(name, pa.table(columns).filter(new[rows]))
                 await publisher.publish(
-                    [Parcel.keyed(clients.config.topics.outcomes, name.encode(), values)]
+                    [RecordSet.keyed(clients.config.topics.outcomes, name.encode(), values)]
                 )
             advance(rows.stop - rows.start)
     file.check_unchanged()

@@ -16,7 +16,7 @@ from upperhand.ledger.session import Session
 from upperhand.runtime.sequences import distinct, picked
 from upperhand.store.ledger import Claim
 from upperhand.store.writer import Pieces
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
 Outcomes = dict[str, list[bytes]]
 """For each experiment, as JSON. This is what the outbox holds of a closing."""
@@ -28,9 +28,9 @@ class Closed(NamedTuple):
     entry: str
     outcomes: Outcomes
 
-    def parcels(self, topics: Topics) -> list[Parcel]:
+    def record_sets(self, topics: Topics) -> list[RecordSet]:
         pairs = self.outcomes.items()
-        return [Parcel.keyed(topics.outcomes, name.encode(), values) for name, values in pairs]
+        return [RecordSet.keyed(topics.outcomes, name.encode(), values) for name, values in pairs]
 
 
 async def close_due(

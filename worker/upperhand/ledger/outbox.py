@@ -9,9 +9,9 @@ from upperhand.config import Topics
 from upperhand.ledger.closing import Closed, Outcomes
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import settle
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
-Publish = Callable[[Sequence[Parcel]], Awaitable[object]]
+Publish = Callable[[Sequence[RecordSet]], Awaitable[object]]
 
 
 async def drain(session: Session, age: int, publish: Publish, topics: Topics) -> None:
@@ -29,16 +29,16 @@ async def adopt(session: Session, age: int, publish: Publish, topics: Topics) ->
 
     Returns their number.
     """
-    mirror, parcels = session.mirror, []
+    mirror, record_sets = session.mirror, []
     entries = await mirror.store.patiently(lambda: mirror.ledger.adopt(age), seen_by="outbox")
     for entry in entries:
         if entry.found is None:
             outcomes = msgspec.msgpack.decode(entry.content, type=Outcomes)
-            parcels += Closed(entry.name, outcomes).parcels(topics)
+            record_sets += Closed(entry.name, outcomes).record_sets(topics)
         else:
-            parcels += (await settle(session, entry)).parcels(topics, mirror.numbered)
+            record_sets += (await settle(session, entry)).record_sets(topics, mirror.numbered)
     if entries:
-        await publish(parcels)
+        await publish(record_sets)
     for entry in entries:
         mirror.ledger.delivered(entry.name)
     return len(entries)

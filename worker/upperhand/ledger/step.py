@@ -23,7 +23,7 @@ from upperhand.messages import Selection
 from upperhand.runtime.sequences import picked
 from upperhand.store.ledger import OutboxEntry, Progress
 from upperhand.store.writer import Writer
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class Output:
     encoded: list[bytes]
     """The selections as their callers get them."""
 
-    def parcels(self, topics: Topics, rosters: Rosters) -> list[Parcel]:
+    def record_sets(self, topics: Topics, rosters: Rosters) -> list[RecordSet]:
         batch, envelope, values = self.batch, self.batch.envelope, self.encoded
         if envelope.over_http and (envelope.echoes or batch.arms or batch.exclude):
             # Kafka does not have these requests, so the copy has their lists. It is not an echo.
@@ -45,12 +45,12 @@ class Output:
             for selection, user in zip(self.selections, batch.users, strict=True):
                 selection.user = user
             values = list(map(encode, self.selections))
-        parcels, first = [Parcel(topics.rejected, envelope.rejected)], 0
+        record_sets, first = [RecordSet(topics.rejected, envelope.rejected)], 0
         for spread, count in envelope.spreads or [(None, len(values))]:
             own = slice(first, first := first + count)
             keys, headers = envelope.keys[own], envelope.headers[own]
-            parcels.append(Parcel(topics.selections, values[own], keys, headers, spread))
-        return [parcel for parcel in parcels if parcel.values]
+            record_sets.append(RecordSet(topics.selections, values[own], keys, headers, spread))
+        return [record_set for record_set in record_sets if record_set.values]
 
 
 async def commit(

@@ -11,7 +11,7 @@ from xxhash import xxh3_128_hexdigest
 from upperhand.control.records import ModelBlob
 from upperhand.control.writer import write_control
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
 _CHUNK_BYTES = 500 * 1024
 
@@ -28,7 +28,7 @@ async def upload(clients: KafkaClients, data: bytes, now_ms: int) -> str:
     async with clients.publisher() as publisher:
         for key, start in zip(_keys(blob), starts, strict=True):
             chunk = data[start : start + _CHUNK_BYTES]
-            await publisher.publish([Parcel(topic, [chunk], [key], spread=0)])
+            await publisher.publish([RecordSet(topic, [chunk], [key], spread=0)])
     return blob.name
 
 
@@ -65,5 +65,5 @@ async def _scan(
 async def delete(clients: KafkaClients, blobs: Collection[ModelBlob]) -> None:
     keys, topic = [key for blob in blobs for key in _keys(blob)], clients.config.topics.models
     async with clients.publisher() as publisher:
-        await publisher.publish([Parcel(topic, [None] * len(keys), keys, spread=0)])
+        await publisher.publish([RecordSet(topic, [None] * len(keys), keys, spread=0)])
     await write_control(clients, delete=blobs)

@@ -24,7 +24,7 @@ from upperhand.ledger.session import Session
 from upperhand.store.ledger import QuietMoment
 from upperhand.store.lifecycle import Periods
 from upperhand.streaming.clients import KafkaClients
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 from upperhand.streaming.runs import Partition
 
 _KEY_PREFIX = b"totals/"
@@ -164,7 +164,7 @@ class Checkpointer:
         config, records = self._clients.config, [r for c in taken for r in _records_of(c)]
         keys, values = [key for key, _ in records], [value for _, value in records]
         async with self._clients.publisher() as publisher:
-            await publisher.publish([Parcel(config.topics.models, values, keys, spread=0)])
+            await publisher.publish([RecordSet(config.topics.models, values, keys, spread=0)])
         theirs = {
             p: s for p, s in self._arrivals.sightings().items() if p.topic not in config.topics
         }

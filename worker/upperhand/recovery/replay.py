@@ -120,8 +120,8 @@ class Replay:
         if not answering:
             new.events["arm"][: envelope.answered], envelope = 0, Envelope()
         if output := await commit(session, session.from_kafka, new, envelope):
-            parcels = output.parcels(self._config.topics, session.mirror.numbered)
-            await self._publisher.publish(parcels)
+            record_sets = output.record_sets(self._config.topics, session.mirror.numbered)
+            await self._publisher.publish(record_sets)
             session.mirror.ledger.delivered(output.entry)
         await self._after_batch(len(records))
 
@@ -132,7 +132,7 @@ class Replay:
         await self._commit(Progress(read_through=read_through))
         while closed := await close_due(session, names, before, _CLAIM_BYTES):
             if publishing:
-                await self._publisher.publish(closed.parcels(self._config.topics))
+                await self._publisher.publish(closed.record_sets(self._config.topics))
             session.mirror.ledger.delivered(closed.entry)
             await self._after_batch(0)
 

@@ -59,8 +59,8 @@ class Agent:
         fences.moved(moves)
 
         if output:
-            if parcels := output.parcels(self._topics, session.mirror.numbered):
-                await self._publisher.publish_patiently(parcels)
+            if record_sets := output.record_sets(self._topics, session.mirror.numbered):
+                await self._publisher.publish_patiently(record_sets)
             session.mirror.ledger.delivered(output.entry)
             count_fallbacks(output.selections)
         count_inbox(inbox)

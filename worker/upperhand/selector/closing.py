@@ -25,7 +25,7 @@ class Closer:
             closed := await close_due(session, ends.partitions, ends.noted_at, _CLAIM_BYTES)
         ):
             if closed.outcomes:
-                await self._publish(closed.parcels(self._topics))
+                await self._publish(closed.record_sets(self._topics))
                 session.mirror.ledger.delivered(closed.entry)
             health.beat("close")
 

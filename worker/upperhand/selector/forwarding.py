@@ -9,7 +9,7 @@ from upperhand.ledger.output import encode
 from upperhand.messages import Impression, Reward
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 
 _DEADLINE = 5.0
 
@@ -41,11 +41,13 @@ class Forwarder:
             self._wanted.clear()
             gathered, confirmed = self._gathered, self._confirmed
             self._gathered, self._confirmed = {}, asyncio.Future()
-            parcels = [Parcel(topic, values, spread=at) for (topic, at), values in gathered.items()]
+            record_sets = [
+                RecordSet(topic, values, spread=at) for (topic, at), values in gathered.items()
+            ]
             failure: str | None = "Kafka did not confirm in time"
             try:
                 async with asyncio.timeout(_DEADLINE):
-                    await self._publisher.publish(parcels)
+                    await self._publisher.publish(record_sets)
                 failure = None
             except (Unreachable, TimeoutError) as error:
                 failure = str(error) or failure

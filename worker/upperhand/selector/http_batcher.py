@@ -23,7 +23,7 @@ from upperhand.recovery.supervisor import Supervisor
 from upperhand.runtime.health import health
 from upperhand.selector.counting import count_fallbacks, count_messages
 from upperhand.store.ledger import LedgerChanged, LedgerStore, Progress, Stale
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 
 # Past this, while Kafka is away, selections are left to the outbox and not held in memory too.
 _MOST_UNPUBLISHED = 100_000
@@ -64,7 +64,7 @@ class HttpBatcher:
         self._chooser, self._publisher = chooser, publisher
         self._queue: asyncio.Queue[_Calls] = asyncio.Queue()
         self._gathering: _Calls | None = None
-        self._unpublished: list[Parcel] = []
+        self._unpublished: list[RecordSet] = []
         self._deliveries: list[_Delivery] = []
         self._held = self._unconfirmed = 0
         """The selections in `_unpublished`, and all those since Kafka last confirmed any."""
@@ -123,7 +123,7 @@ class HttpBatcher:
         def answer(output: Output) -> None:
             # Kafka must get what callers have got, even if Redis is lost before the settling.
             self._answer(calls, output.selections, output.encoded)
-            if self._publish_soon(output.parcels(self._topics, session.mirror.numbered)):
+            if self._publish_soon(output.record_sets(self._topics, session.mirror.numbered)):
                 self._deliveries.append(delivery)
             delivery.entry = output.entry
 
@@ -151,8 +151,10 @@ class HttpBatcher:
             selection.user = user
         copies = list(map(encode, selections))
         given = [copy for copy, s in zip(copies, selections, strict=True) if s.arm]
-        for_the_ledger = Parcel(self._topics.requests, given, headers=[[GIVEN_HEADER]] * len(given))
-        self._publish_soon([for_the_ledger, Parcel(self._topics.selections, copies)])
+        for_the_ledger = RecordSet(
+            self._topics.requests, given, headers=[[GIVEN_HEADER]] * len(given)
+        )
+        self._publish_soon([for_the_ledger, RecordSet(self._topics.selections, copies)])
 
     def _stop_gathering(self, calls: _Calls) -> None:
         if self._gathering is calls:
@@ -172,12 +174,12 @@ class HttpBatcher:
             count_fallbacks(selections)
             count_messages(metrics.REQUESTS, calls.requests)
 
-    def _publish_soon(self, parcels: list[Parcel]) -> bool:
-        count = len(parcels[-1].values)
+    def _publish_soon(self, record_sets: list[RecordSet]) -> bool:
+        count = len(record_sets[-1].values)
         self._unconfirmed += count
         if self._held >= _MOST_UNPUBLISHED:
             return False
-        self._unpublished += parcels
+        self._unpublished += record_sets
         self._held += count
         self._to_publish.set()
         return True
@@ -190,12 +192,12 @@ class HttpBatcher:
 
     async def publish(self) -> None:
         self._to_publish.clear()
-        parcels, deliveries = self._unpublished, self._deliveries
+        record_sets, deliveries = self._unpublished, self._deliveries
         self._unpublished, self._deliveries, self._held = [], [], 0
         spread = random.getrandbits(16)  # one partition a topic, so that they share one write
-        for parcel in parcels:
-            parcel.spread = spread
-        await self._publisher.publish_patiently(parcels)
+        for record_set in record_sets:
+            record_set.spread = spread
+        await self._publisher.publish_patiently(record_sets)
         self._unconfirmed = self._held
         for delivery in deliveries:
             delivery.step_done()

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 
 from upperhand.config import Config
 from upperhand.runtime.clock import Clock, milliseconds
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 
 PROBE_KEY = b"clock"
 LARGE_ERROR = 1000
@@ -39,7 +39,7 @@ class BrokerClock:
     def __init__(
         self, clients: _Clients, *, monotonic: Clock = _monotonic, wall: Clock = milliseconds
     ) -> None:
-        self._probe = Parcel(clients.config.topics.models, [b""], [PROBE_KEY], spread=0)
+        self._probe = RecordSet(clients.config.topics.models, [b""], [PROBE_KEY], spread=0)
         self._publisher = clients.publisher()
         self._monotonic, self._wall = monotonic, wall
         self._probed_at = monotonic()

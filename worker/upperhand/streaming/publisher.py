@@ -32,7 +32,7 @@ _CODECS = {"gzip": DefaultRecordBatch.CODEC_GZIP, "zstd": DefaultRecordBatch.COD
 
 
 @dataclass(slots=True)
-class Parcel:
+class RecordSet:
     """Records for one partition: `spread` modulo the topic's partition count, or any."""
 
     topic: str
@@ -86,14 +86,14 @@ class Publisher:
     async def __aexit__(self, *_: object) -> None:
         await self._discard(self._producer)
 
-    async def publish(self, parcels: Iterable[Parcel]) -> dict[Partition, Receipt]:
+    async def publish(self, record_sets: Iterable[RecordSet]) -> dict[Partition, Receipt]:
         """Raises `Unreachable` if Kafka does not confirm. Some records may have arrived even so."""
         producer = self._producer
         try:
             with reaching(self._kafka):
                 producer = producer or await self._connect()
                 deliveries = []
-                for (topic, partition), own in (await _by_partition(producer, parcels)).items():
+                for (topic, partition), own in (await _by_partition(producer, record_sets)).items():
                     for batch in _batches(own, self._codecs.get(topic, self._codec)):
                         sent = await producer.send_batch(batch, topic, partition=partition)
                         # Of several that fail together only the first is awaited.
@@ -106,11 +106,11 @@ class Publisher:
             await self._discard(producer)
             raise
 
-    async def publish_patiently(self, parcels: Sequence[Parcel]) -> None:
+    async def publish_patiently(self, record_sets: Sequence[RecordSet]) -> None:
         """Waits for as long as Kafka is away. Records may arrive twice."""
         self._waiting.add(call := object())
         try:
-            await self._publish_until_confirmed(parcels)
+            await self._publish_until_confirmed(record_sets)
         finally:
             self._waiting.remove(call)
 
@@ -120,10 +120,10 @@ class Publisher:
         while calls & self._waiting:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
-    async def _publish_until_confirmed(self, parcels: Sequence[Parcel]) -> None:
+    async def _publish_until_confirmed(self, record_sets: Sequence[RecordSet]) -> None:
         while True:
             try:
-                await self.publish(parcels)
+                await self.publish(record_sets)
             except Unreachable as error:
                 health.down("Kafka", str(error), seen_by="publisher")
                 await asyncio.sleep(self.RETRY_AFTER)
@@ -176,16 +176,18 @@ def _retrieve(delivery: asyncio.Future[Any]) -> None:
 
 
 async def _by_partition(
-    producer: AIOKafkaProducer, parcels: Iterable[Parcel]
-) -> dict[tuple[str, int], list[Parcel]]:
-    """A partition takes one batch at a time, so its parcels should share batches."""
+    producer: AIOKafkaProducer, record_sets: Iterable[RecordSet]
+) -> dict[tuple[str, int], list[RecordSet]]:
+    """A partition takes one batch at a time, so its record sets should share batches."""
     counts: dict[str, int] = {}
-    groups: dict[tuple[str, int], list[Parcel]] = {}
-    for parcel in parcels:
-        if parcel.topic not in counts:
-            counts[parcel.topic] = await _partition_count(producer, parcel.topic)
-        spread = random.getrandbits(16) if parcel.spread is None else parcel.spread
-        groups.setdefault((parcel.topic, spread % counts[parcel.topic]), []).append(parcel)
+    groups: dict[tuple[str, int], list[RecordSet]] = {}
+    for record_set in record_sets:
+        if record_set.topic not in counts:
+            counts[record_set.topic] = await _partition_count(producer, record_set.topic)
+        spread = random.getrandbits(16) if record_set.spread is None else record_set.spread
+        groups.setdefault((record_set.topic, spread % counts[record_set.topic]), []).append(
+            record_set
+        )
     return groups
 
 
@@ -196,14 +198,14 @@ async def _partition_count(producer: AIOKafkaProducer, topic: str) -> int:
         raise KafkaError(f"found no topic {topic}; if it was deleted, a start creates it") from None
 
 
-def _batches(parcels: list[Parcel], codec: int) -> Iterator[Any]:
+def _batches(record_sets: list[RecordSet], codec: int) -> Iterator[Any]:
     keys: list[bytes | None] = []
     values: list[bytes | None] = []
     headers: list[Headers] = []
-    for parcel in parcels:
-        values += parcel.values
-        keys += parcel.keys or [None] * len(parcel.values)
-        headers += parcel.headers or [[]] * len(parcel.values)
+    for record_set in record_sets:
+        values += record_set.values
+        keys += record_set.keys or [None] * len(record_set.values)
+        headers += record_set.headers or [[]] * len(record_set.values)
     done = 0
     while done < len(values):
         batch = BatchBuilder(BATCH_BYTES, codec)

@@ -22,7 +22,7 @@ from faust.types import TP
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import BadInput
 from upperhand.streaming.app import WholeFetchApp
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 from upperhand.streaming.purge import Purge
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition
@@ -215,8 +215,8 @@ class Table(faust.Table):  # type: ignore[type-arg]
         generation = self.generation
         if generation is None or not self.holds(partition):
             raise Moved
-        parcel = Parcel(self._topic, list(changes.values()), list(changes), spread=partition)
-        await self._publisher.publish_patiently([parcel])
+        record_set = RecordSet(self._topic, list(changes.values()), list(changes), spread=partition)
+        await self._publisher.publish_patiently([record_set])
         if generation != self.generation:
             raise Moved
         self.data.change(partition, changes.items())

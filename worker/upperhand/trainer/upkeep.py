@@ -17,7 +17,7 @@ from upperhand.log.schema import entered_headers, outcomes_of
 from upperhand.log.segments import SEGMENT_BYTES, Segment
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.errors import Unreachable
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 from upperhand.trainer.partition import LogPartition
 
 MERGED_AT_ONCE = 16
@@ -84,9 +84,9 @@ class Upkeep:
         name, rows = stray.experiment, self._partition.rows([stray], self._expiry())
         rows = (await self._partition.anonymised({name: rows}))[name]
         values = list(map(msgspec.json.encode, outcomes_of(name, rows)))
-        parcel = Parcel.keyed(self._config.topics.outcomes, name.encode(), values)
-        parcel.headers = entered_headers(rows)
-        await self._publisher.publish_patiently([parcel])
+        record_set = RecordSet.keyed(self._config.topics.outcomes, name.encode(), values)
+        record_set.headers = entered_headers(rows)
+        await self._publisher.publish_patiently([record_set])
         await self._partition.delete([stray])
 
     async def _remove_erased_users(self) -> None:

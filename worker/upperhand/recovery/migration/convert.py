@@ -22,7 +22,7 @@ from upperhand.ledger.step import commit, warm_up
 from upperhand.recovery import spare
 from upperhand.recovery.migration import format1
 from upperhand.recovery.migration.format1 import Found, OldLedger
-from upperhand.recovery.migration.outbox import parcels_of
+from upperhand.recovery.migration.outbox import record_sets_of
 from upperhand.recovery.restoring import BATCH_EVENTS
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.errors import UpperhandError
@@ -70,7 +70,7 @@ async def _copy(
     state, rosters = await old.state(), await old.rosters()
     async with clients.publisher() as publisher:
         async for entry in old.outbox():
-            await publisher.publish(parcels_of(entry, rosters, clients.config.topics))
+            await publisher.publish(record_sets_of(entry, rosters, clients.config.topics))
 
     # Each experiment and arm keeps its number, so the records' numbers stay true.
     catalog = {roster.name: (roster.scale, roster.arms) for roster in rosters.values()}

@@ -10,22 +10,24 @@ from upperhand.ledger.output import NO_ARM, OVERLOADED, PAUSED, encode
 from upperhand.ledger.roster import Roster
 from upperhand.messages import Outcome, Selection, to_time
 from upperhand.recovery.migration.format1 import ClosedRecord, Decision, Draft
-from upperhand.streaming.publisher import Parcel
+from upperhand.streaming.publisher import RecordSet
 
 _Rosters = Mapping[int, Roster]
 
 
-def parcels_of(entry: list[bytes], rosters: _Rosters, topics: Topics) -> list[Parcel]:
+def record_sets_of(entry: list[bytes], rosters: _Rosters, topics: Topics) -> list[RecordSet]:
     result, packed_draft, records, ids = entry
     draft = msgpack.decode(packed_draft, type=Draft) if packed_draft else Draft()
     outcomes = _outcomes(result, ids, rosters) if ids else draft.unprompted
-    parcels = [Parcel.keyed(topics.outcomes, name.encode(), own) for name, own in outcomes.items()]
+    record_sets = [
+        RecordSet.keyed(topics.outcomes, name.encode(), own) for name, own in outcomes.items()
+    ]
     values, first = _selections(result, draft, records, rosters) if draft.ids else [], 0
     for spread, count in draft.spreads or [(None, len(values))]:
         own = slice(first, first := first + count)
         keys, headers = draft.keys[own], draft.headers[own]
-        parcels.append(Parcel(topics.selections, values[own], keys, headers, spread))
-    return [*parcels, Parcel(topics.rejected, draft.rejected)]
+        record_sets.append(RecordSet(topics.selections, values[own], keys, headers, spread))
+    return [*record_sets, RecordSet(topics.rejected, draft.rejected)]
 
 
 def _details(d: Decision, roster: Roster, with_lists: bool) -> dict[str, Any]:
