@@ -16,14 +16,14 @@ from upperhand.ledger.intake import hide_erased
 from upperhand.ledger.output import NO_ARM, UNAVAILABLE, add_lists, encode, selections_of
 from upperhand.ledger.selections import GIVEN_HEADER
 from upperhand.ledger.session import Session
-from upperhand.ledger.step import commit
+from upperhand.ledger.step import Output, commit
 from upperhand.messages import Request, Selection
 from upperhand.recovery.restoring import BATCH_EVENTS
 from upperhand.recovery.supervisor import Supervisor
 from upperhand.runtime.health import health
 from upperhand.selector.counting import count_fallbacks, count_messages
 from upperhand.store.ledger import LedgerChanged, LedgerStore, Progress, Stale
-from upperhand.streaming.publisher import Parcel, Publisher
+from upperhand.streaming.publisher import Publisher, RecordSet
 
 # Past this, while Kafka is away, selections are left to the outbox and not held in memory too.
 _MOST_UNPUBLISHED = 100_000
@@ -40,6 +40,20 @@ class _Calls:
     answers: asyncio.Future[list[bytes]] = field(default_factory=asyncio.Future)
 
 
+@dataclass(slots=True)
+class _Delivery:
+    """An entry leaves the outbox once it is both settled and published, in either order."""
+
+    ledger: LedgerStore
+    entry: str = ""
+    steps_left: int = 2
+
+    def step_done(self) -> None:
+        self.steps_left -= 1
+        if not self.steps_left:
+            self.ledger.delivered(self.entry)
+
+
 class HttpBatcher:
     """Answers within the deadline. An answer given without the ledger reaches it through Kafka."""
 
@@ -50,8 +64,8 @@ class HttpBatcher:
         self._chooser, self._publisher = chooser, publisher
         self._queue: asyncio.Queue[_Calls] = asyncio.Queue()
         self._gathering: _Calls | None = None
-        self._unpublished: list[Parcel] = []
-        self._entries: list[tuple[LedgerStore, str]] = []
+        self._unpublished: list[RecordSet] = []
+        self._deliveries: list[_Delivery] = []
         self._held = self._unconfirmed = 0
         """The selections in `_unpublished`, and all those since Kafka last confirmed any."""
         self._to_publish = asyncio.Event()
@@ -104,16 +118,17 @@ class HttpBatcher:
             return
         new, envelope = self._draft(calls)
         progress = Progress(due_from=int((new.events["time"] + new.events["window"]).min()))
-        output = await commit(
-            session,
-            session.from_http,
-            new,
-            envelope,
-            progress,
-            on_judged=lambda judged: self._answer(calls, judged.selections, judged.encoded),
-        )
-        if output and self._publish_soon(output.parcels(self._topics, session.mirror.numbered)):
-            self._entries.append((session.mirror.ledger, output.entry))
+        delivery = _Delivery(session.mirror.ledger)
+
+        def answer(output: Output) -> None:
+            # Kafka must get what callers have got, even if Redis is lost before the settling.
+            self._answer(calls, output.selections, output.encoded)
+            if self._publish_soon(output.record_sets(self._topics, session.mirror.numbered)):
+                self._deliveries.append(delivery)
+            delivery.entry = output.entry
+
+        await commit(session, session.from_http, new, envelope, progress, on_judged=answer)
+        delivery.step_done()
 
     def _give_up(self, calls: _Calls) -> None:
         """Unless they have their answers, the callers get the drafts, marked `unavailable`."""
@@ -136,8 +151,10 @@ class HttpBatcher:
             selection.user = user
         copies = list(map(encode, selections))
         given = [copy for copy, s in zip(copies, selections, strict=True) if s.arm]
-        for_the_ledger = Parcel(self._topics.requests, given, headers=[[GIVEN_HEADER]] * len(given))
-        self._publish_soon([for_the_ledger, Parcel(self._topics.selections, copies)])
+        for_the_ledger = RecordSet(
+            self._topics.requests, given, headers=[[GIVEN_HEADER]] * len(given)
+        )
+        self._publish_soon([for_the_ledger, RecordSet(self._topics.selections, copies)])
 
     def _stop_gathering(self, calls: _Calls) -> None:
         if self._gathering is calls:
@@ -157,12 +174,12 @@ class HttpBatcher:
             count_fallbacks(selections)
             count_messages(metrics.REQUESTS, calls.requests)
 
-    def _publish_soon(self, parcels: list[Parcel]) -> bool:
-        count = len(parcels[-1].values)
+    def _publish_soon(self, record_sets: list[RecordSet]) -> bool:
+        count = len(record_sets[-1].values)
         self._unconfirmed += count
         if self._held >= _MOST_UNPUBLISHED:
             return False
-        self._unpublished += parcels
+        self._unpublished += record_sets
         self._held += count
         self._to_publish.set()
         return True
@@ -175,15 +192,15 @@ class HttpBatcher:
 
     async def publish(self) -> None:
         self._to_publish.clear()
-        parcels, entries = self._unpublished, self._entries
-        self._unpublished, self._entries, self._held = [], [], 0
+        record_sets, deliveries = self._unpublished, self._deliveries
+        self._unpublished, self._deliveries, self._held = [], [], 0
         spread = random.getrandbits(16)  # one partition a topic, so that they share one write
-        for parcel in parcels:
-            parcel.spread = spread
-        await self._publisher.publish_patiently(parcels)
+        for record_set in record_sets:
+            record_set.spread = spread
+        await self._publisher.publish_patiently(record_sets)
         self._unconfirmed = self._held
-        for ledger, entry in entries:
-            ledger.delivered(entry)
+        for delivery in deliveries:
+            delivery.step_done()
 
 
 def _offer_a_new_arm(selection: Selection, request: Request, experiment: ServedExperiment) -> None:
