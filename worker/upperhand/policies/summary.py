@@ -77,7 +77,7 @@ def _live(rules: Rules, statistics: Statistics) -> tuple[Floats, Floats, Floats,
 
     # This share of an arm's rewards still counts once uncertain levels are allowed for.
     total, noise = sums[estimates.SUM], spread_of(sums)[1]
-    worth = np.divide(reward, total, out=np.ones(arms), where=total > 0)
+    worth = np.divide(reward, total, out=np.ones(arms), where=total > 1e-12)
     if levels.is_steady(pulls, rewards, noise):
         # With no sign that time matters, people should see the mean that they can work out.
         exposure, reward = plain * worth, rewards.sum(axis=0) * worth
