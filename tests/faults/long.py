@@ -78,10 +78,10 @@ def report(results):
             misses.append(f"{fault.__name__}: a worker logged a traceback")
         if fault in faults.CRASHES and row.longest_wait > TAKEOVER:
             misses.append(f"{fault.__name__}: a takeover took over {TAKEOVER} s")
-        if fault in cluster_faults.ALL and max([row.longest_wait, *row.starts]) > FAILOVER:
-            misses.append(
-                f"{fault.__name__}: a failover, or a start during it, took over {FAILOVER} s"
-            )
+        if fault in cluster_faults.ALL and row.longest_wait > FAILOVER:
+            misses.append(f"{fault.__name__}: a failover took over {FAILOVER} s")
+        if (start := max(row.starts, default=0)) > FAILOVER:
+            misses.append(f"{fault.__name__}: a start took {start:.0f} s, over {FAILOVER}")
         if max(row.stops, default=0) > CLEAN_STOP:
             misses.append(f"{fault.__name__}: a clean stop took over {CLEAN_STOP} s")
     totals = zip(*((r.events, r.total("lost"), r.total("doubled")) for r in rows), strict=True)

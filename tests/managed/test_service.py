@@ -96,3 +96,4 @@ def test_an_account_that_may_not_join_the_group_says_so_and_resumes_once_it_may(
         operator.allow("group", f"{prefix}.", ["read"])
         eventually(worker.is_ready)
         assert service.select([{"experiment": "banner", "id": 1}])[0]["arm"]
+        assert "clock: within a second" in service.command("doctor", check=False).stdout
