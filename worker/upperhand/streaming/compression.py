@@ -6,6 +6,7 @@ from typing import Any
 import cramjam
 import numpy as np
 from aiokafka.record._crecords import default_records
+from isal import igzip
 
 from upperhand.runtime import limits
 
@@ -32,7 +33,7 @@ def _bounded(codec: Any) -> Callable[[memoryview], bytes]:
 
 def install_codecs() -> None:
     """Snappy needs no bound: it cannot shrink anything more than 22 times."""
-    default_records.gzip_encode = lambda payload: bytes(cramjam.gzip.compress(payload, level=1))
+    default_records.gzip_encode = lambda payload: igzip.compress(payload, 1)
     default_records.gzip_decode = _bounded(cramjam.gzip)
     default_records.lz4_decode = _bounded(cramjam.lz4)
     default_records.zstd_decode = _bounded(cramjam.zstd)
