@@ -78,6 +78,27 @@ def test_a_closed_decision_is_told_with_the_reward_that_came_too_late(service):
         explain(service, "quick", "4")
 
 
+def test_decisions_that_share_an_id_are_told_apart(service):
+    names, outcomes = {"experiment": "quick", "id": "twice"}, service.status("quick")["outcomes"]
+    [first] = service.select([names])
+    service.send("rewards", [names])
+    eventually(lambda: service.status("quick")["outcomes"] > outcomes)
+    [second] = service.select([names])
+    eventually(lambda: not service.status("quick")["open"])
+
+    story = explain(service, "quick", "twice")
+    assert (story["state"], story["selection"], story["outcome"]) == ("never shown", second, None)
+    assert ([event["kind"] for event in story["events"]], story["earlier_outcomes"]) == (
+        ["request"],
+        1,
+    )
+    earlier = json.loads(
+        run(service, "explain", "quick", "twice", "--until", second["time"], "--json")
+    )
+    assert (earlier["selection"], earlier["outcome"]["reward"]) == (first, 1)
+    assert [event["kind"] for event in earlier["events"]] == ["request", "reward"]
+
+
 def test_imported_ratings_train_a_model_that_can_be_evaluated(service):
     rng = np.random.default_rng(0)
 

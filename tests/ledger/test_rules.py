@@ -145,6 +145,8 @@ async def test_a_rating_with_no_decision_feeds_only_the_log(make_rig):
     rig = await make_rig(**RATING)
     for _ in range(2):
         rig.append("rewards", {"user": 7, "arm": "a", "reward": 4})
+    await rig.read()
+    assert (len(rig.published["outcomes"]), (await rig.status())["outcomes"]) == (2, 2)
     first, second = await outcomes(rig)
     assert first["id"] != second["id"]
     assert (first["user"], first["arm"], first["reward"]) == ("7", "a", 4)

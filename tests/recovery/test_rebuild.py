@@ -2,9 +2,12 @@
 
 import pytest
 
+from tests.support.rig import NOW
+from upperhand.history.importing import import_file
 from upperhand.recovery import rebuild as rebuilding
 from upperhand.recovery.rebuild import WouldLower
 from upperhand.recovery.startup import Wiped
+from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import UpperhandError
 
 COUNTS = "selections", "pulls", "observed", "reward_sum"
@@ -135,6 +138,7 @@ async def test_what_is_counted_during_a_rebuild_is_kept(rig, monkeypatch):
     await rig.rebuild()
     await rig.restart()
     rig.append("rewards", {"id": "http"})
+    await rig.read()
     await rig.close(60_000)
 
     assert total(await counts(rig)) == [61, 41, 41, 21]
@@ -226,3 +230,17 @@ async def test_the_evidence_comes_back_with_the_counts(rig):
     for name, arm in (await rig.status())["arms"].items():
         for key in "mean", "low", "high":
             assert arm[key] == pytest.approx(before[name][key])
+
+
+async def test_an_import_adds_to_totals_whose_rows_have_left_the_log(rig, tmp_path):
+    rig.now = milliseconds()  # an import goes by the wall clock to tell what has expired
+    for year in 2020, 2021:
+        (path := tmp_path / f"{year}.csv").write_text(f"arm,reward,time\na,1,{year}-01-01\n")
+        await import_file(rig.kafka, "e", path, {})
+        rig.kafka.expire(rig.topic("outcomes"))
+    await rig.close(rig.now - NOW + 1000)
+    await rig.checkpoint()
+    await rig.wipe()
+    await rig.rebuild()
+
+    assert (await rig.status())["arms"]["a"]["imported_pulls"] == 2

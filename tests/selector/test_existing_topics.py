@@ -1,5 +1,7 @@
 import json
 
+from upperhand.reports.explain import explain
+
 INPUTS = [
     {
         "kind": kind,
@@ -61,3 +63,18 @@ async def test_each_rating_of_a_list_counts_and_the_last_for_a_decision_wins(mak
     await rig.close(60_000)
     rewards = {outcome["id"]: outcome["reward"] for outcome in rig.published["outcomes"]}
     assert sorted(rewards.values()) == [2, 3, 3]
+
+
+async def test_explain_lists_a_mapped_message_that_was_rejected(make_rig):
+    rig = await make_rig({"inputs": INPUTS}, reward_type="amount", max=100)
+    rig.append("shop.events", event("page"))
+    rig.append("shop.events", event("order", **{"total-price": "much"}))
+    await rig.read()
+
+    story = await explain(rig.kafka, "e", "1")
+
+    assert story.state == "open"
+    assert [(e.kind, bool(e.rejected)) for e in story.events] == [
+        ("request", False),
+        ("message", True),
+    ]

@@ -98,19 +98,20 @@ async def _add(
     new = await asyncio.to_thread(found.new_rows, log)
     admitted = (await read_omissions(clients)).admits(found.rows["time"].to_numpy())
     new &= admitted
-    totals = imported_totals(log.filter(log["imported"]), found.rows.filter(new))
-    del log
+    totals = imported_totals(log.filter(log["imported"]), rows_added := found.rows.filter(new))
+    new_totals = imported_totals(rows_added)
+    del log, rows_added
 
     erased = 0
     if new.any():
         for digest, rows in digests.items():
             await write_control(clients, records.ImportedFile(name, digest, rows))
         erased = await _publish(clients, name, file, found, new, progress("Importing", len(new)))
-    while not await set_imported(mirror, name, turn, totals):
+    while not await set_imported(mirror, name, turn, totals, new_totals):
         # Another import ended meanwhile, and the log now has the rows of both.
         turn = await next_turn(mirror, name)
         log = await read_log(clients, name, LOG_COLUMNS)
-        totals = imported_totals(log.filter(log["imported"]))
+        totals, new_totals = imported_totals(log.filter(log["imported"])), {}
     # By this a selector can tell whether Redis has lost the totals since.
     await write_control(clients, records.Imported(name, count=turn + 1))
     added, excluded, fields = int(new.sum()), int((~admitted).sum()), file.fields

@@ -34,6 +34,8 @@ class Envelope(msgspec.Struct, omit_defaults=True):
     spreads: list[tuple[int | None, int]] = []
     """Where there are keys: the requests' partition numbers, and how many in a row have each."""
     rejected: list[bytes] = []
+    unprompted: dict[str, list[bytes]] = {}
+    """The outcomes of the ratings with no decision, by experiment."""
 
 
 class StoredBatch(msgspec.Struct, omit_defaults=True):
@@ -85,8 +87,8 @@ def pack_batch(new: NewEvents, envelope: Envelope) -> PackedBatch:
 
 
 def _attach_users(new: NewEvents) -> bytes:
-    """Feedback carries its user in the record, since it has no row in a chunk."""
-    places = np.flatnonzero(new.events["type"] >= IMPRESSION)
+    """An impression carries its user in the record, since it has no row in a chunk."""
+    places = np.flatnonzero(new.events["type"] == IMPRESSION)
     if not any(users := picked(new.users, places.tolist())):
         return b""
     texts = [user.encode() if user else b"" for user in users]

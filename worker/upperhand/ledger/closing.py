@@ -9,9 +9,9 @@ import numpy as np
 from upperhand.config import Topics
 from upperhand.ledger.chunks import TOKEN_BITS, Chunk, tokens_of
 from upperhand.ledger.credit import credit_closing
-from upperhand.ledger.events import RATING, Indices, Records, pack, record_keys, rows_at, unpack
+from upperhand.ledger.events import Indices, Records, pack, record_keys, rows_at, unpack
 from upperhand.ledger.judge import NEVER, Judgement, Verdicts, judge
-from upperhand.ledger.output import encode, outcomes_of
+from upperhand.ledger.output import encode, keyed_outcomes, outcomes_of
 from upperhand.ledger.session import Session
 from upperhand.runtime.sequences import distinct, picked
 from upperhand.store.ledger import Claim
@@ -29,8 +29,7 @@ class Closed(NamedTuple):
     outcomes: Outcomes
 
     def record_sets(self, topics: Topics) -> list[RecordSet]:
-        pairs = self.outcomes.items()
-        return [RecordSet.keyed(topics.outcomes, name.encode(), values) for name, values in pairs]
+        return keyed_outcomes(self.outcomes, topics)
 
 
 async def close_due(
@@ -93,7 +92,7 @@ class _Closing:
 
     def outcomes(self) -> Outcomes:
         session, verdicts = self._session, self._judgement.verdicts
-        is_logged = (verdicts["pulled"] > 0) | (verdicts["type"] == RATING)
+        is_logged = verdicts["pulled"] > 0
         places = (self._closes & is_logged & session.is_unlogged(verdicts)).nonzero()[0]
         if not len(places):
             return {}

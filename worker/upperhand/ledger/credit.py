@@ -28,8 +28,8 @@ _SELECTIONS, _SHOWN, _PULLS, _OBSERVED, _EXPOSURE, _REWARD_SUM, _REWARD_SQUARES 
     ("selections", "shown", "pulls", "observed", "exposure", "reward_sum", "reward_squares"),
 )
 _COUNT, _REWARD, _SQUARES = map(_COLUMNS.index, ("count", "reward", "squares"))
-_OPEN, _WAITING, _OUTCOMES, _UNMATCHED = map(
-    _COLUMNS.index, ("open", "waiting", "outcomes", "unmatched")
+_OPEN, _WAITING, _OUTCOMES, _UNMATCHED, _UNPROMPTED = map(
+    _COLUMNS.index, ("open", "waiting", "outcomes", "unmatched", "unprompted")
 )
 _TABLES = [
     (names, np.array([_COLUMNS.index(name) for name in names]))
@@ -96,6 +96,7 @@ def _add(verdict: Any, sign: float, closing: bool, sums: Any, slots: Any) -> Non
     row, held = _row(sums, slots, (_TALLIES, experiment, 0, 0, 0)), -sign if closing else sign
     sums[row, _OPEN] += held * is_decision
     sums[row, _WAITING] += held * is_stray
+    sums[row, _UNPROMPTED] += held * (verdict.type == RATING)
     if closing:
         sums[row, _OUTCOMES] += verdict.pulled or verdict.type == RATING
         sums[row, _UNMATCHED] += is_stray

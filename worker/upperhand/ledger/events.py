@@ -31,7 +31,7 @@ GIVEN = 3
 IMPRESSION = 4
 REWARD = 5
 RATING = 6
-"""A rating with no decision."""
+"""A rating with no decision. It is logged at once, and closes only so that its count is final."""
 
 # The flags of a selection.
 PULLED = 1

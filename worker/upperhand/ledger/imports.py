@@ -8,6 +8,8 @@ from upperhand.ledger.journal import Tally, adjustment
 from upperhand.ledger.mirror import Mirror
 from upperhand.policies import Counter
 
+Sums = Mapping[str, Sequence[float]]
+"""Each arm's pulls, reward sum and sum of squares."""
 IMPORTED = [Counter.IMPORTED_PULLS, Counter.IMPORTED_REWARD_SUM, Counter.IMPORTED_REWARD_SQUARES]
 
 
@@ -18,18 +20,21 @@ async def next_turn(mirror: Mirror, experiment: str) -> int:
 
 
 async def set_imported(
-    mirror: Mirror,
-    experiment: str,
-    turn: int,
-    totals: Mapping[str, Sequence[float]],
-    turns: int = 1,
+    mirror: Mirror, experiment: str, turn: int, logged: Sums, added: Sums, turns: int = 1
 ) -> bool:
-    """Atomic, and moves the turn on by `turns`. False if another import has used this turn."""
+    """Atomic, and moves the turn on by `turns`. False if another import has used this turn.
+
+    `logged` is what the log holds, with the rows that were just `added`. An arm that has more than
+    that has rows which have expired, and keeps them.
+    """
     roster = mirror.rosters[experiment]
-    await mirror.register_arms({roster: list(totals)})
+    await mirror.register_arms({roster: list(logged)})
     await mirror.refresh()
-    wanted = np.array([totals.get(arm, (0, 0, 0)) for arm in roster.arms]).reshape(-1, 3)
-    change = np.zeros_like(roster.totals)
-    change[:, IMPORTED] = wanted - roster.totals[:, IMPORTED]
+    in_log, new = (
+        np.array([sums.get(arm, (0, 0, 0)) for arm in roster.arms]).reshape(-1, 3)
+        for sums in (logged, added)
+    )
+    missing, change = in_log - roster.totals[:, IMPORTED], np.zeros_like(roster.totals)
+    change[:, IMPORTED] = np.where(missing[:, :1] >= new[:, :1], missing, new)
     changes = adjustment(roster.number, change, {Tally.IMPORTS: turns})
     return await mirror.ledger.add_once(f"import {roster.number} {turn}", changes.encode())

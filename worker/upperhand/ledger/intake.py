@@ -16,12 +16,12 @@ from upperhand.inputs.starts import drop_before_start
 from upperhand.ledger.admission import admit
 from upperhand.ledger.batch import Envelope
 from upperhand.ledger.drafting import Chooser
-from upperhand.ledger.events import GIVEN, NewEvents
+from upperhand.ledger.events import GIVEN, RATING, NewEvents
 from upperhand.ledger.feedback import impression_events, reward_events
 from upperhand.ledger.output import encode
 from upperhand.ledger.selections import GIVEN_HEADER, decode_selection, selection_events
 from upperhand.ledger.session import Session
-from upperhand.messages import Rejected, Request, Selection, to_milliseconds
+from upperhand.messages import Outcome, Rejected, Request, Selection, to_milliseconds, to_time
 from upperhand.streaming.runs import Partition, Run
 
 _key, _headers = attrgetter("key"), attrgetter("headers")
@@ -63,6 +63,9 @@ class Intake:
         new, envelope = NewEvents.joined(parts), _envelope_of(inbox.requests)
         envelope.rejected = [encode(_without_erased(r, session)) for r in inbox.rejected]
         hide_erased(new, envelope, session)
+        for place in (new.events["type"] == RATING).nonzero()[0].tolist():
+            outcome = _unprompted(new, place, session)
+            envelope.unprompted.setdefault(outcome.experiment, []).append(encode(outcome))
         return new, envelope
 
     def _take_given(self, inbox: Inbox, session: Session) -> list[Selection]:
@@ -89,6 +92,14 @@ def hide_erased(new: NewEvents, envelope: Envelope, session: Session) -> None:
     """Only the echo to the caller may name a user who was erased."""
     if (users := session.without_erased(new.users)) is not new.users:
         envelope.echoes, new.users = new.users[: envelope.answered], users
+
+
+def _unprompted(new: NewEvents, place: int, session: Session) -> Outcome:
+    number, arm, rating, time = new.events[place][["experiment", "arm", "value", "time"]].item()
+    roster, id_, user = session.mirror.numbered[number], new.ids[place], new.users[place]
+    return Outcome(
+        roster.name, id_, roster.arms[arm - 1], rating, to_time(time), user, unprompted=True
+    )
 
 
 def _envelope_of(requests: Pile[Request]) -> Envelope:

@@ -24,6 +24,7 @@ class Tally(IntEnum):
     OUTCOMES = 2
     UNMATCHED = 3
     IMPORTS = 4
+    UNPROMPTED = 5  # ratings with no decision that are logged, and not yet among the outcomes
 
 
 def names_of(columns: Sequence[IntEnum]) -> list[str]:

@@ -260,9 +260,6 @@ def _set_surplus_aside(
 def _leave_alone(events: Any, place: int, verdicts: Any, count: int, owners: Any) -> int:
     event, verdict = events[place], verdicts[count]
     _begin(verdict, RATING if event.type == RATING else STRAY, event)
-    if event.type == RATING:
-        verdict.arm, verdict.reward, verdict.observed = event.arm, event.value, 1
-        verdict.shown_to = place if event.text else -1
     owners[place] = count
     return count + 1
 

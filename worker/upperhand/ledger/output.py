@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from upperhand.config import Topics
 from upperhand.ledger.chunks import Chunk
 from upperhand.ledger.events import (
-    EVENT,
     HOLDOUT,
-    RATING,
     Events,
     Indices,
     Lists,
@@ -25,6 +24,7 @@ from upperhand.ledger.roster import Roster
 from upperhand.messages import Outcome, Selection, to_time
 from upperhand.policies import POLICIES
 from upperhand.runtime.sequences import picked
+from upperhand.streaming.publisher import RecordSet
 
 Rosters = Mapping[int, Roster]
 
@@ -63,7 +63,7 @@ def selections_of(
 def outcomes_of(verdicts: Verdicts, events: Events, rows: Chunk, rosters: Rosters) -> list[Outcome]:
     """`rows` has each verdict's id, user and lists."""
     arm, selected = verdicts["arm"], verdicts["selected"]
-    drawn = rows_at(events, verdicts["selection"]) if len(events) else np.zeros(0, EVENT)
+    drawn = rows_at(events, verdicts["selection"])
     if (arm != selected).any():
         as_matrix(drawn)[selected == 0] = 0
         drawn["policy"][arm != selected] = drawn["model"][arm != selected] = 0
@@ -76,10 +76,13 @@ def outcomes_of(verdicts: Verdicts, events: Events, rows: Chunk, rosters: Roster
     )
     for place in ((arm != selected) & (selected > 0)).nonzero()[0].tolist():
         outcomes[place].selected = rosters[verdicts["experiment"][place]].names[selected[place]]
-    for place in (verdicts["type"] == RATING).nonzero()[0].tolist():
-        outcomes[place].unprompted = True
     add_lists(outcomes, verdicts["experiment"], rows.arms, rows.exclude, rosters)
     return outcomes
+
+
+def keyed_outcomes(outcomes: Mapping[str, list[bytes]], topics: Topics) -> list[RecordSet]:
+    """An experiment's outcomes are keyed by its name, so that one trainer gets them all."""
+    return [RecordSet.keyed(topics.outcomes, name.encode(), own) for name, own in outcomes.items()]
 
 
 def add_lists(

@@ -60,7 +60,8 @@ class Roster:
 
     @property
     def outcomes(self) -> int:
-        return self.tally(Tally.OUTCOMES) + int(self.totals[:, Counter.IMPORTED_PULLS].sum())
+        live = self.tally(Tally.OUTCOMES) + self.tally(Tally.UNPROMPTED)
+        return live + int(self.totals[:, Counter.IMPORTED_PULLS].sum())
 
     def add_arms(self, names: list[str]) -> None:
         self.numbers.update(zip(names, range(len(self.arms) + 1, 1 << 31), strict=False))

@@ -17,7 +17,15 @@ from upperhand.ledger.chunks import Chunk, tokens_of
 from upperhand.ledger.credit import credit
 from upperhand.ledger.events import IMPRESSION, Indices, NewEvents, Records, rows_at
 from upperhand.ledger.judge import NEVER, Judgement, Verdicts, judge
-from upperhand.ledger.output import OVERLOADED, PAUSED, Rosters, add_lists, encode, selections_of
+from upperhand.ledger.output import (
+    OVERLOADED,
+    PAUSED,
+    Rosters,
+    add_lists,
+    encode,
+    keyed_outcomes,
+    selections_of,
+)
 from upperhand.ledger.session import Session
 from upperhand.messages import Selection
 from upperhand.runtime.sequences import picked
@@ -46,6 +54,7 @@ class Output:
                 selection.user = user
             values = list(map(encode, self.selections))
         record_sets, first = [RecordSet(topics.rejected, envelope.rejected)], 0
+        record_sets += keyed_outcomes(envelope.unprompted, topics)
         for spread, count in envelope.spreads or [(None, len(values))]:
             own = slice(first, first := first + count)
             keys, headers = envelope.keys[own], envelope.headers[own]

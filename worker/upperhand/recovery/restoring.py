@@ -85,7 +85,7 @@ async def restore_imports(clients: KafkaClients, session: Session) -> None:
         while name in mirror.rosters and (turn := await imports.next_turn(mirror, name)) < wanted:
             # In a thread, since Arrow is slow to import and a log may be long.
             totals = await asyncio.to_thread(_imported_totals, clients, name, session.clock())
-            await imports.set_imported(mirror, name, turn, totals, turns=wanted - turn)
+            await imports.set_imported(mirror, name, turn, totals, {}, turns=wanted - turn)
 
 
 def _imported_totals(

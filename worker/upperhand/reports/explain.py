@@ -66,7 +66,8 @@ async def explain(
         if story.opened:
             opened, (since, until) = to_milliseconds(story.opened), period
             reach = window_at(opened) + MARGIN
-            searched: Period = since or opened - reach, until or opened + reach
+            # Past `until` too, since a later decision may be what a message belongs to.
+            searched: Period = since or opened - reach, max(until or 0, opened + reach)
         else:
             searched = period
         async with clients.reader() as reader:
@@ -142,9 +143,9 @@ def _tell_apart(
     own = next((row for row in rows if openings[row] == story.opened), None)
     if own is not None and verdicts["selection"][own] >= 0:
         story.selection = given[verdicts["selection"][own]]
+    times = sorted({*openings.values(), story.opened})
     for found, owner in zip(messages, owners[len(given) :].tolist(), strict=True):
         # A message of no decision goes with the last one that opened before it, or the first.
-        times = sorted({*openings.values(), story.opened})
         nearest = max((time for time in times if time <= found.time), default=times[0])
         if openings.get(owner, nearest) == story.opened:
             found.late = found.time > story.closes

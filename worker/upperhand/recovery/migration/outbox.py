@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import msgpack
 
 from upperhand.config import Topics
-from upperhand.ledger.output import NO_ARM, OVERLOADED, PAUSED, encode
+from upperhand.ledger.output import NO_ARM, OVERLOADED, PAUSED, encode, keyed_outcomes
 from upperhand.ledger.roster import Roster
 from upperhand.messages import Outcome, Selection, to_time
 from upperhand.recovery.migration.format1 import ClosedRecord, Decision, Draft
@@ -19,9 +19,7 @@ def record_sets_of(entry: list[bytes], rosters: _Rosters, topics: Topics) -> lis
     result, packed_draft, records, ids = entry
     draft = msgpack.decode(packed_draft, type=Draft) if packed_draft else Draft()
     outcomes = _outcomes(result, ids, rosters) if ids else draft.unprompted
-    record_sets = [
-        RecordSet.keyed(topics.outcomes, name.encode(), own) for name, own in outcomes.items()
-    ]
+    record_sets = keyed_outcomes(outcomes, topics)
     values, first = _selections(result, draft, records, rosters) if draft.ids else [], 0
     for spread, count in draft.spreads or [(None, len(values))]:
         own = slice(first, first := first + count)
