@@ -6,11 +6,14 @@ from tests.support.rig import NOW
 from upperhand.history.importing import import_file
 from upperhand.recovery import rebuild as rebuilding
 from upperhand.recovery.rebuild import WouldLower
+from upperhand.recovery.replay import Replay
 from upperhand.recovery.startup import Wiped
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import UpperhandError
+from upperhand.runtime.health import health
 
 COUNTS = "selections", "pulls", "observed", "reward_sum"
+SPARE = {"arms": ["a"], "count_on": "impression", "window": "10s"}
 DAY = 86_400_000
 BOTH_WAYS = pytest.mark.parametrize("wiped", [False, True], ids=["intact", "wiped"])
 
@@ -244,3 +247,137 @@ async def test_an_import_adds_to_totals_whose_rows_have_left_the_log(rig, tmp_pa
     await rig.rebuild()
 
     assert (await rig.status())["arms"]["a"]["imported_pulls"] == 2
+
+
+async def test_a_rebuild_logs_what_the_old_ledger_had_claimed_but_not_closed(make_rig, monkeypatch):
+    rig = await make_rig(count_on="selection")
+    await rig.select(*({"id": n} for n in range(10)))
+    await rig.close(1000)
+    start = Replay.start
+
+    async def while_closing_lags(replay):
+        ends, rig.now = rig.selector.ends, NOW + 11_000
+        await ends.note(rig.session)
+        await rig.read()
+        await rig.session.mirror.ledger.claim(ends.partitions, ends.noted_at, 1 << 20)
+        return await start(replay)
+
+    monkeypatch.setattr(Replay, "start", while_closing_lags)
+    await rig.rebuild()
+    await rig.read()
+    await rig.close(60_000)
+
+    assert (await rig.status())["outcomes"] == 10
+    assert len({outcome["id"] for outcome in rig.published["outcomes"]}) == 10
+
+
+@BOTH_WAYS
+async def test_a_rebuild_gives_no_reward_to_the_next_decision_with_its_id(make_rig, wiped):
+    rig = await make_rig()
+    await rig.select({"id": "1"})
+    await rig.close(9000)
+    rig.append("rewards", {"id": "1"})
+    await rig.close(16_000)
+    await rig.select({"id": "1"})
+    await rig.close(25_000)
+    await rig.checkpoint()
+    assert await rig.total("reward_sum") == 1
+
+    if wiped:
+        await rig.wipe()
+    await rig.rebuild()
+
+    assert await rig.total("reward_sum") == 1
+
+
+async def test_a_request_that_waited_through_a_wipe_may_use_a_closed_id_again(make_rig):
+    rig = await make_rig()
+    await rig.select({"id": "1"})
+    await rig.close(15_000)
+    await rig.checkpoint()
+    await rig.wipe()
+    rig.append("requests", {"id": "1"})
+    rig.append("rewards", {"id": "1"})
+    await rig.rebuild()
+    await rig.read()
+    await rig.close(60_000)
+
+    assert (await rig.total("selections"), await rig.total("reward_sum")) == (2, 1)
+
+
+async def test_a_late_checkpoint_of_a_former_leader_lowers_no_count(make_rig):
+    rig = await make_rig(count_on="selection")
+    await rig.restart(experiments={"e": SPARE | {"count_on": "selection"}, "other": SPARE})
+    former, held = await rig.another(), []
+    await rig.select({"id": "1"})
+    await rig.close(1000)
+    publish = former.checkpointer._publish
+
+    async def freeze(*taken):
+        held.extend(taken)
+        return 0
+
+    former.checkpointer._publish = freeze
+    await former.session.mirror.refresh()
+    await former.checkpointer.write(former.session)
+    await rig.close(20_000)
+    await rig.checkpoint()
+    await publish(*held)
+    await rig.select({"experiment": "other", "id": "1"})
+    await rig.close(21_000)
+    await rig.checkpoint()
+    rig.kafka.compact(rig.topic("models"))
+    await rig.wipe()
+    await rig.rebuild()
+
+    assert await rig.total("pulls") == 1
+
+
+async def test_an_excluded_period_takes_its_unavailable_selections_with_it(make_rig):
+    rig = await make_rig(count_on="selection")
+    health.down("Redis", "", "test")
+    try:
+        await rig.over_http({"id": "1"})
+    finally:
+        health.up("Redis", "test")
+    await rig.selector.batcher.publish()
+    await rig.close(20_000)
+    await rig.rebuild([(-1000, 1000)])
+
+    assert (await rig.total("selections"), await rig.total("pulls")) == (0, 0)
+
+
+async def test_feedback_for_an_overloaded_selection_never_goes_to_another_arm(make_rig):
+    rig = await make_rig({"max_open": 8}, arms=[str(n) for n in range(1000)])
+    await rig.select(*({"id": n} for n in range(8)))
+    await rig.close(9000)
+    [given] = await rig.select({"id": "late"})
+    rig.append("rewards", {"id": "late"})
+    await rig.close(11_000)
+    await rig.wipe()
+    await rig.rebuild()
+    await rig.read()
+    await rig.close(60_000)
+
+    assert given["reason"] == "overloaded"
+    assert {o["arm"] for o in rig.published["outcomes"] if o["id"] == "late"} <= {given["arm"]}
+
+
+async def test_a_decision_keeps_its_list_when_kafka_and_http_both_asked(make_rig):
+    rig = await make_rig(count_on="selection")
+    await rig.select({"id": "1", "arms": ["a"]})
+    await rig.over_http({"id": "1", "arms": ["a"]})
+    await rig.selector.batcher.publish()
+    rig.kafka.scan_size = 1
+    log = rig.kafka.topics[rig.topic("selections")].partitions
+    copies = sorted((r.value for r in rig.kafka.records(rig.topic("selections"))), key=len)
+    for partition in log:
+        partition.records, partition.end = [], 0
+    for copy in copies:  # the one with no list is read first
+        rig.kafka.append(rig.topic("selections"), copy)
+    await rig.close(1000)
+    await rig.rebuild()
+    await rig.read()
+    await rig.close(60_000)
+
+    assert [outcome.get("arms") for outcome in rig.published["outcomes"]] == [["a"]]

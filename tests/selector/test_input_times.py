@@ -97,3 +97,55 @@ async def test_a_new_input_of_requests_starts_at_its_end(redis_server, inputs, a
 
         assert list(dict.fromkeys(s["id"] for s in rig.published["selections"])) == answered
         assert (await rig.status())["unmatched"] == unmatched
+
+
+async def existing_topic(make_rig, kind, fields):
+    """Its records keep their producers' stamps."""
+    source = {"topic": "shop.events", "kind": kind, "experiment": "e", "fields": fields}
+    rig = await make_rig({"inputs": [source]})
+    rig.kafka.create("shop.events", 2)
+    await rig.close(1000)
+    return rig
+
+
+@pytest.mark.parametrize("wiped", [False, True], ids=["gone back", "wiped"])
+async def test_a_pull_whose_stamp_was_corrected_is_logged_once(make_rig, wiped):
+    rig = await existing_topic(make_rig, "impression", {"id": "id", "arm": "arm"})
+    await rig.checkpoint()
+    go_back = await rig.snapshot()
+    rig.now += 200
+    for n in range(10):
+        rig.append("shop.events", {"id": n, "arm": "a"}, time=500)  # sent 0.7 s late
+    await rig.read()
+    await rig.close(1500)
+    await rig.close(20_000)
+
+    if wiped:
+        await rig.wipe()
+        await rig.rebuild()
+    else:
+        await go_back()
+    await rig.read()
+    await rig.close(60_000)
+
+    assert await rig.total("pulls") == 10
+    assert len({(o["id"], o["time"]) for o in rig.published["outcomes"]}) == 10
+
+
+async def test_a_topic_recreated_while_no_selector_ran_is_not_dated_by_the_old_one(make_rig):
+    rig = await existing_topic(make_rig, "reward", {"id": "id"})
+    for n in range(20):
+        rig.append("shop.events", {"id": f"old{n}"})
+    await rig.close(2000)
+    await rig.checkpoint()
+    rig.kafka.recreate("shop.events")
+    rig.now += 3_600_000
+    rig.position = {key: at for key, at in rig.position.items() if key.topic != "shop.events"}
+    await rig.restart()
+
+    await rig.select(*({"id": n} for n in range(10)))
+    for n in range(10):
+        rig.append("shop.events", {"id": n})
+    await rig.read()
+
+    assert await rig.total("reward_sum") == 10

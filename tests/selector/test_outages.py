@@ -7,7 +7,8 @@ import pytest
 
 from upperhand.admin.forget import forget
 from upperhand.ledger import step
-from upperhand.messages import Impression
+from upperhand.ledger.selections import GIVEN_HEADER
+from upperhand.messages import Impression, Reward
 from upperhand.runtime.health import health
 from upperhand.store.ledger import LedgerChanged
 
@@ -195,3 +196,64 @@ async def test_nothing_but_the_echo_names_a_user_who_was_forgotten(make_rig):
     assert [r["payload_base64"] for r in rig.published["rejected"]] == [""]
     forwarded = [r.value for r in rig.kafka.records(rig.topic("impressions")) if b"http" in r.value]
     assert forwarded == [b'{"experiment":"e","id":"http"}']
+
+
+async def test_the_older_leader_does_not_retire_what_a_deploy_has_just_added(make_rig):
+    rig = await make_rig()
+    upkeep = rig.selector.upkeep
+    upkeep._agreed_since -= 3600
+    await rig.another(experiments={"e": SPARE, "new": SPARE})
+    await rig.selector.control.catch_up()
+    await upkeep.keep_file_in_force(rig.session)  # before its next announcement
+
+    await rig.select({"experiment": "new", "id": "1"})
+
+    assert rig.published["rejected"] == []
+
+
+@pytest.mark.parametrize("before", ["", "x" * 300])
+async def test_a_rejected_message_never_names_a_forgotten_user(make_rig, before):
+    rig = await make_rig()
+    await forget(rig.kafka, ["ann"])
+    await rig.selector.control.catch_up()
+    await rig.select({"page": before, "user": "ann"})
+
+    assert [rejected["payload_base64"] for rejected in rig.published["rejected"]] == [""]
+
+
+async def test_a_forgotten_users_rating_over_http_is_logged_as_one_over_kafka_is(make_rig):
+    rig = await make_rig(reward_type="rating", min=1, max=5)
+    await forget(rig.kafka, ["ann"])
+    await rig.selector.control.catch_up()
+    forwarding = asyncio.create_task(rig.selector.forwarder.forward_forever())
+    rating = Reward(experiment="e", user="ann", arm="a", reward=3)
+    await rig.selector.http.forward(rig.topic("rewards"), [rating])
+    forwarding.cancel()
+    await rig.close(60_000)
+
+    assert (rig.published["rejected"], len(rig.published["outcomes"])) == ([], 1)
+
+
+async def test_a_given_selection_with_a_number_out_of_range_stops_nothing(make_rig):
+    rig = await make_rig()
+    [selection] = await rig.select({"id": "1"})
+    odd = json.dumps(selection | {"id": "2", "eligible": 2**63}).encode()
+    rig.append("requests", odd, headers=[GIVEN_HEADER])
+
+    assert [one["id"] for one in await rig.select({"id": "3"})] == ["3"]
+
+
+async def test_a_click_stays_with_its_arm_when_a_later_repeat_is_unavailable(make_rig):
+    rig = await make_rig()
+    await rig.over_http({"id": "1", "arms": ["a"]})
+    rig.append("rewards", {"id": "1"})
+    await rig.close(5000)
+    health.down("Redis", "", "test")
+    try:
+        await rig.over_http({"id": "1", "arms": ["b"]})
+    finally:
+        health.up("Redis", "test")
+    await rig.selector.batcher.publish()
+    await rig.close(60_000)
+
+    assert [o["arm"] for o in rig.published["outcomes"] if o["reward"]] == ["a"]

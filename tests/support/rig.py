@@ -169,6 +169,9 @@ class Rig:
     async def status(self, experiment="e"):
         return (await read_status(self.config, self.store, experiment))["experiments"][experiment]
 
+    async def total(self, counter):
+        return sum(arm[counter] for arm in (await self.status())["arms"].values())
+
     async def keys(self):
         pattern = self.store.key("*")
         return [key async for key in self.store.redis.scan_iter(pattern, count=10_000)]

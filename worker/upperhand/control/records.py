@@ -134,6 +134,7 @@ class Checkpoint(ControlRecord, frozen=True):
     """The models topic holds the totals of every experiment that had counted anything by then."""
     sightings: list[tuple[str, int, int, int, int]] = []
     """Of the existing topics: a partition, an end of it, and when that was first and last seen."""
+    topic_ids: dict[str, str] = {}
 
 
 class ModelBlob(ControlRecord, frozen=True):

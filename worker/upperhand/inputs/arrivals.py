@@ -18,9 +18,17 @@ Sighting = tuple[int, int, int]
 # A stamp this close to the sightings around its record is believed.
 _TOLERANCE = 250
 # A stamp from before 1973 is in seconds, or is no time at all.
-_EARLIEST = 10**11
+_EARLIEST, _LATEST = 10**11, 10**14
 _MOST_SIGHTINGS = 64
 _timestamp, _offset = attrgetter("timestamp"), attrgetter("offset")
+
+
+def stamps_of(records: Sequence[Record]) -> Times:
+    """The records' own times, which are the same at every reading. 0 where that is no time."""
+    stamps: Times = np.array(list(map(_timestamp, records)), np.int64).clip(0, _LATEST)
+    stamps[stamps < _EARLIEST] *= 1000
+    stamps[stamps >= _LATEST] = 0
+    return stamps
 
 
 class Arrivals:
@@ -28,6 +36,7 @@ class Arrivals:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
+        self.topic_ids: dict[str, str] = {}
         self._sightings: dict[Partition, list[Sighting]] = {}
 
     def note(self, partition: Partition, end: int, time: int, last: int | None = None) -> None:
@@ -44,8 +53,11 @@ class Arrivals:
             gaps = (first[2:] - first[:-2]) / (first[-1] - first[1:-1] + 1000)
             del sightings[1 + int(gaps.argmin())]
 
-    def forget(self, topic: str) -> None:
-        self._sightings = {p: own for p, own in self._sightings.items() if p.topic != topic}
+    def note_topics(self, topic_ids: Mapping[str, str]) -> None:
+        """The sightings of a topic that has another id now say nothing about the new one."""
+        new = {t for t, own in topic_ids.items() if self.topic_ids.get(t, own) != own}
+        self._sightings = {p: own for p, own in self._sightings.items() if p.topic not in new}
+        self.topic_ids.update(topic_ids)
 
     def sightings(self) -> Mapping[Partition, Sequence[Sighting]]:
         return self._sightings

@@ -7,15 +7,16 @@ import msgspec
 import numpy as np
 from cramjam import zstd
 
-from upperhand.ledger.events import Events, Indices, Lists
+from upperhand.ledger.events import LISTED, Events, Indices, Lists
 from upperhand.runtime.sequences import picked
 
 TOKEN_BITS = 32
 
 
 def tokens_of(events: Events, places: Indices) -> Indices:
-    """They tell apart the selections of one record, by their times and their three types."""
-    tokens: Indices = (events["time"][places] << 2 | events["type"][places]) % (1 << TOKEN_BITS)
+    """They tell apart the selections of one record that may open its decision."""
+    time, flags, event_type = (events[name][places] for name in ("time", "flags", "type"))
+    tokens: Indices = (time << 3 | flags & LISTED | event_type) % (1 << TOKEN_BITS)
     return tokens
 
 

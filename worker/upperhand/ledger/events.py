@@ -58,6 +58,9 @@ STORED = {
     "model": "i8",
     "affinity": "f8",
     "discount": "i8",  # how far a heavy user's weight is below `FULL_WEIGHT`
+    # The producer's time, where `time` had to be estimated. An outcome is known by its time, so it
+    # takes this one, which reading the record again cannot change.
+    "stamp": "i8",
 }
 _UNSTORED = {
     "experiment": "i8",

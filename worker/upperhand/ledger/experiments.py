@@ -48,11 +48,11 @@ class ServedExperiment:
             self.in_play = len(self.roster.arms) - len(out_of_play)
 
     def longest_window_since(self, time: int) -> int:
-        """The longest window that a decision can have which is still open at that time."""
+        """The longest of the windows that were in force within three of their lengths of then."""
         windows = self.record.windows
         ends = [*(since for since, _ in windows[1:]), time]
         pairs = zip(windows, ends, strict=True)
-        return max(window for (_, window), end in pairs if end + 2 * window >= time)
+        return max(window for (_, window), end in pairs if end + 3 * window >= time)
 
     def model_rows(self, served: ServedModel) -> NDArray[np.int32]:
         """Each arm's row in the model."""

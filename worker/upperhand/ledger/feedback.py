@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.inputs.arrivals import Arrivals
+from upperhand.inputs.arrivals import Arrivals, stamps_of
 from upperhand.inputs.decoding import Pile
 from upperhand.inputs.records import origin_of
 from upperhand.ledger.admission import Experiments
@@ -36,6 +36,7 @@ def impression_events(
     numbers = [0 if arm is None else experiments[name].arm_number(arm) for name, arm in pairs]
     events, new.users = new.events, known_users(users)
     events["arm"], events["order"] = picked(numbers, places), _orders(pile)
+    _keep_stamps(new, pile)
     if any(propensities):
         events["value"] = [propensity or 0 for propensity in propensities]
     if any(numbers) and any(new.users):
@@ -62,7 +63,15 @@ def reward_events(pile: Pile[Reward], experiments: Experiments, arrivals: Arriva
         event, arm = events[place], str(rating.arm)
         event["type"], event["window"] = RATING, 0
         event["arm"] = experiments[str(rating.experiment)].arm_number(arm)
+    _keep_stamps(new, pile)
     return new
+
+
+def _keep_stamps(new: NewEvents, pile: Pile[Any]) -> None:
+    """For the events that name an arm, since only those can give an outcome its time."""
+    if new.events["arm"].any():
+        stamps = stamps_of(pile.records)
+        new.events["stamp"] = stamps * ((stamps != new.events["time"]) & (new.events["arm"] > 0))
 
 
 def _blank(

@@ -24,8 +24,11 @@ from upperhand.ledger.session import Session
 from upperhand.messages import Outcome, Rejected, Request, Selection, to_milliseconds, to_time
 from upperhand.streaming.runs import Partition, Run
 
+ERASED_USER = "upperhand-erased"
+"""It stands for an erased user in a forwarded rating, which must name someone."""
+
 _key, _headers = attrgetter("key"), attrgetter("headers")
-_JSON_VALUES = re.compile(r'"((?:[^"\\]|\\.){1,256})"|(-?\d{1,256})')
+_JSON_VALUES = re.compile(r'"((?:[^"\\]|\\.)*+)"?|(-?\d+)', re.DOTALL)
 
 
 class Intake:
@@ -35,12 +38,12 @@ class Intake:
         self._config, self._decoder = config, Decoder(config)
         self._chooser, self._arrivals = chooser, arrivals
 
-    async def decode(
-        self, session: Session, runs: Mapping[Partition, Run], topic_ids: Mapping[str, str]
-    ) -> Inbox:
+    async def decode(self, session: Session, runs: Mapping[Partition, Run]) -> Inbox:
         inbox = self._decoder.decode(runs)
-        drop_before_start(inbox, runs, session.control.state, topic_ids)
+        drop_before_start(inbox, runs, session.control.state, self._arrivals.topic_ids)
         await admit(inbox, session)
+        if session.overloaded:
+            self._drop_overloaded(inbox.requests, session)
         return inbox
 
     async def draft(self, session: Session, inbox: Inbox) -> tuple[NewEvents, Envelope]:
@@ -67,6 +70,17 @@ class Intake:
             outcome = _unprompted(new, place, session)
             envelope.unprompted.setdefault(outcome.experiment, []).append(encode(outcome))
         return new, envelope
+
+    def _drop_overloaded(self, requests: Pile[Request], session: Session) -> None:
+        """A new answer could name another arm than the visitor saw, and would get the feedback."""
+        times, answered = (
+            self._arrivals.times_of(requests.records, requests.partitions),
+            session.overloaded,
+        )
+        pairs = zip(requests.messages, times.tolist(), strict=True)
+        requests.keep([time > answered.get((str(r.experiment), str(r.id)), 0) for r, time in pairs])
+        if session.mirror.closed_before > session.overloaded_until:
+            answered.clear()
 
     def _take_given(self, inbox: Inbox, session: Session) -> list[Selection]:
         """One that reached Kafka after its window is dropped: its decision may have closed."""
@@ -95,10 +109,16 @@ def hide_erased(new: NewEvents, envelope: Envelope, session: Session) -> None:
 
 
 def _unprompted(new: NewEvents, place: int, session: Session) -> Outcome:
-    number, arm, rating, time = new.events[place][["experiment", "arm", "value", "time"]].item()
-    roster, id_, user = session.mirror.numbered[number], new.ids[place], new.users[place]
+    event, user = new.events[place], new.users[place]
+    roster, time = session.mirror.numbered[event["experiment"]], event["stamp"] or event["time"]
     return Outcome(
-        roster.name, id_, roster.arms[arm - 1], rating, to_time(time), user, unprompted=True
+        roster.name,
+        new.ids[place],
+        roster.arms[event["arm"] - 1],
+        float(event["value"]),
+        to_time(int(time)),
+        None if user == ERASED_USER else user,
+        unprompted=True,
     )
 
 

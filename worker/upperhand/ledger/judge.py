@@ -45,13 +45,15 @@ VERDICT = np.dtype(
         ("record", "i8"),
         ("experiment", "i8"),
         ("opened", "i8"),
+        ("time", "i8"),  # of its outcome
         ("asked", "i8"),  # when the earliest request reached Kafka
         ("last_asked", "i8"),
         ("due", "i8"),
         ("closes_at", "i8"),  # the due time, rounded up to a step
         ("remind_at", "i8"),  # when a reminder must bring the record up, or NEVER
-        # The next three are places among the events, or -1.
+        # The next four are places among the events, or -1.
         ("selection", "i8"),  # it has the arm that the caller was given
+        ("replaced", "i8"),  # it has the arm that the caller was given before that
         ("opener", "i8"),  # its chunk has the decision's user and lists, and closes it
         ("shown_to", "i8"),  # the first feedback that names a user
         ("selected", "i8"),
@@ -158,7 +160,8 @@ def _begin(verdict: Any, verdict_type: int, event: Any) -> None:
     verdict.type, verdict.experiment, verdict.exposure = verdict_type, event.experiment, 1.0
     verdict.opened, verdict.due = event.time, event.time + event.window
     verdict.asked = verdict.last_asked = event.time - event.lead
-    verdict.selection = verdict.opener = verdict.shown_to = -1
+    verdict.time = event.stamp or event.time
+    verdict.selection = verdict.replaced = verdict.opener = verdict.shown_to = -1
 
 
 @lean_step
@@ -171,19 +174,15 @@ def _give_arm(verdict: Any, event: Any, place: int) -> None:
 
 @lean_step
 def _decision_for(event: Any, verdicts: Any, first: int, count: int) -> int:
-    """The decision that a selection repeats, or -1 if it opens one.
-
-    A record has several only when an id was used again, and both uses were read back from Kafka.
-    """
-    asked, nearest, latest = event.time - event.lead, -1, -1
+    """The earliest decision that was still open when the request came, or -1 if there is none."""
+    found = -1
     for row in range(first, count):
-        due = verdicts[row].due
+        # A selection that is read back from Kafka may be of an earlier use of the id.
         overlaps = event.type == REQUEST or verdicts[row].opened <= event.time + event.window
-        if due >= asked and overlaps and (nearest < 0 or due < verdicts[nearest].due):
-            nearest = row
-        if latest < 0 or due > verdicts[latest].due:
-            latest = row
-    return latest if nearest < 0 and event.type == REQUEST else nearest
+        is_open = verdicts[row].due >= event.time - event.lead
+        if is_open and overlaps and (found < 0 or verdicts[row].due < verdicts[found].due):
+            found = row
+    return found
 
 
 @lean_step
@@ -203,8 +202,8 @@ def _take_selection(
     verdict, asked, matters = verdicts[row], event.time - event.lead, False
     # Feedback is for the arm that the caller was given last.
     if event.type == GIVEN and asked >= verdict.last_asked and event.arm != verdict.selected:
+        verdict.replaced, matters = verdict.selection, True
         _give_arm(verdict, event, place)
-        matters = True
     # A selection on the topic lacks its request's lists, so the request supplies them again.
     opener = events[verdict.opener]
     lacks_lists = opener.type == PUBLISHED and not opener.flags & LISTED
@@ -286,6 +285,13 @@ def _collect(
             if event.text and verdict.shown_to < 0:
                 verdict.shown_to = place
             continue
+        if verdict.replaced >= 0 and event.time < events[verdict.selection].time:
+            # The reward came before the caller had the second arm, so it is for the first.
+            shown, propensity = verdict.arm, verdict.propensity
+            _give_arm(verdict, events[verdict.replaced], verdict.replaced)
+            if is_named:
+                verdict.arm, verdict.propensity = shown, propensity
+            verdict.replaced = -1
         if reward_type == RATINGS:
             verdict.reward, verdict.observed = event.value, 1
         elif reward_type == CLICKS and event.value > 0:

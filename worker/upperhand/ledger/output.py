@@ -69,7 +69,7 @@ def outcomes_of(verdicts: Verdicts, events: Events, rows: Chunk, rosters: Roster
         drawn["policy"][arm != selected] = drawn["model"][arm != selected] = 0
     names, arms = _names(verdicts["experiment"], rosters, arm)
     rewards = _where(verdicts["observed"], verdicts["reward"])
-    times = map(_time, verdicts["opened"].tolist())
+    times = map(_time, verdicts["time"].tolist())
     details = rows.users, _or_none(verdicts["propensity"]), _policies(drawn["policy"])
     outcomes = list(
         map(Outcome, names, rows.ids, arms, rewards, times, *details, *_how_drawn(drawn))

@@ -10,6 +10,7 @@ from upperhand.ledger.events import HOLDOUT, LISTED, PULLED, Lists, NewEvents, p
 from upperhand.ledger.feedback import set_experiments
 from upperhand.ledger.session import Session
 from upperhand.messages import Selection, to_milliseconds
+from upperhand.runtime import limits
 from upperhand.runtime.sequences import grouped
 from upperhand.streaming.runs import Record
 
@@ -22,9 +23,11 @@ _decode = msgspec.json.Decoder(Selection).decode
 def decode_selection(record: Record) -> Selection | None:
     """None unless the record is a selection of an arm."""
     with suppress(*DECODING_ERRORS):
-        selection = _decode(record.value or b"")
-        if selection.arm and selection.time.tzinfo and to_milliseconds(selection.time) > 0:
-            return selection
+        s = _decode(record.value or b"")
+        is_sound = 0 <= (s.eligible or 0) < 2**31 and 0 <= (s.model or 0) < 2**31
+        is_sound &= 0 <= (s.propensity or 0) <= 1 and 0 <= (s.affinity or 0) < limits.REWARD
+        if is_sound and 0 < len(s.arm or "") <= limits.NAME_LENGTH and to_milliseconds(s.time) > 0:
+            return s
     return None
 
 

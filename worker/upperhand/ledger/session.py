@@ -38,6 +38,9 @@ class Session:
         """Those that take messages."""
         self.logged_before: Indices | None = None
         """In a rebuild, for each experiment: what closed before this is counted and logged."""
+        self.overloaded: dict[tuple[str, str], int] = {}
+        """After a recovery: when each `overloaded` selection was made, by experiment and id."""
+        self.overloaded_until = 0
         self._edition = -1
         self._records: dict[str, ExperimentRecord] = {}
         self._arms: dict[tuple[str, str], ArmRecord] = {}
@@ -92,7 +95,7 @@ class Session:
 
     def counted(self, verdicts: Verdicts) -> Verdicts:
         """Leaves out the decisions of excluded periods, and what a checkpoint has counted."""
-        counts, opened = self.is_unlogged(verdicts), verdicts["opened"]
+        counts, opened = self.is_unlogged(verdicts), verdicts["time"]
         for start, end in self.mirror.excluded:
             counts = counts & ((opened < start) | (opened >= end) | (verdicts["type"] == STRAY))
         return verdicts if isinstance(counts, bool) else rows_at(verdicts, counts)

@@ -1,6 +1,6 @@
 """Checkpoints: each experiment's final counts up to a time, kept in Kafka for as long as it lives.
 
-A rebuild starts from them, so it needs neither the log nor any input but the last two windows.
+A rebuild starts from them, so it needs neither the log nor any input but the last three windows.
 The totals go on the models topic. A record on the control topic then says that they are complete.
 """
 
@@ -115,6 +115,7 @@ def _records_of(counts: FinalCounts) -> list[tuple[bytes, bytes]]:
 
 
 def recall_sightings(checkpoint: Checkpoint, arrivals: Arrivals) -> None:
+    arrivals.note_topics(checkpoint.topic_ids)
     for topic, number, *sighting in checkpoint.sightings:
         arrivals.note(Partition(topic, number), *sighting)
 
@@ -125,6 +126,7 @@ class Checkpointer:
     def __init__(self, clients: KafkaClients, arrivals: Arrivals) -> None:
         self._clients, self._arrivals = clients, arrivals
         self._session: Session | None = None
+        self._last = Checkpoint()
         self._written: dict[str, tuple[int, bytes]] = {}
         self._written_at = self._looked_at = -1
         """Positions in the journal."""
@@ -139,7 +141,8 @@ class Checkpointer:
     async def write(self, session: Session) -> None:
         """Does nothing if nothing has changed, or while closing is under way."""
         mirror, ledger = session.mirror, session.mirror.ledger
-        if session is not self._session:
+        # Another selector's checkpoint may have put older totals in the place of these.
+        if session is not self._session or not await self._is_latest(session):
             self._session, self._written, self._written_at = session, {}, -1
         if ledger.seen.journal == self._written_at or not mirror.closed_before:
             return
@@ -160,6 +163,11 @@ class Checkpointer:
         self._every = max(min(max(longest / 10, _SHORTEST), _LONGEST), size / _BYTES_A_SECOND)
         self._next = max(self._next, time.monotonic()) + self._every
 
+    async def _is_latest(self, session: Session) -> bool:
+        if session.control.state.checkpoint != self._last:
+            await session.control.catch_up()
+        return session.control.state.checkpoint == self._last
+
     async def _publish(self, moment: QuietMoment, taken: list[FinalCounts]) -> int:
         config, records = self._clients.config, [r for c in taken for r in _records_of(c)]
         keys, values = [key for key, _ in records], [value for _, value in records]
@@ -170,5 +178,6 @@ class Checkpointer:
         }
         stride = 1 + sum(map(len, theirs.values())) // _MOST_SIGHTINGS
         sightings = [(*p, *one) for p, own in theirs.items() for one in own[::-stride]]
-        await write_control(self._clients, Checkpoint(*moment, {}, True, sightings))
+        self._last = Checkpoint(*moment, {}, True, sightings, dict(self._arrivals.topic_ids))
+        await write_control(self._clients, self._last)
         return sum(map(len, values))

@@ -126,9 +126,7 @@ class Rebuild:
             cut_short = await replay.start()
             self._advance = self._steps("Joining feedback")
             if self._old:
-                totals = await self._catch_up_with(self._old, replay, publisher)
-                if excluded == self._old.mirror.excluded:
-                    _compare(totals, mirror)
+                await self._catch_up_with(self._old, mirror, replay, publisher)
             else:
                 answered = max((own.time for own in counts.values()), default=0)
                 await self._read_to_the_end(session, replay, answered)
@@ -172,9 +170,9 @@ class Rebuild:
         return None
 
     async def _catch_up_with(
-        self, old: Session, replay: Replay, publisher: Publisher
-    ) -> dict[str, Rows]:
-        """Reads what the old ledger has read, again and again. Returns its totals at that point."""
+        self, old: Session, new: Mirror, replay: Replay, publisher: Publisher
+    ) -> None:
+        """Reads what the old ledger has read and compares, again and again until that is quick."""
         ledger, names = old.mirror.ledger, list(map(partition_name, replay.partitions))
         for _ in range(_MOST_ROUNDS):
             started = time.monotonic()
@@ -185,16 +183,18 @@ class Rebuild:
             await drain(old, 1000, publisher.publish, self._topics)
             ends = await replay.ends()
             for partition, fence in zip(replay.partitions, fences.values(), strict=True):
-                is_same = fence.topic_id in ("", replay.topic_ids.get(partition.topic))
+                is_same = fence.topic_id in ("", replay.arrivals.topic_ids.get(partition.topic))
                 ends[partition] = min(ends[partition], fence.offset) if is_same else 0
             await replay.reopen_selections()
             await replay.read_input(ends, answering=False)
+            if new.excluded == old.mirror.excluded:
+                _compare(totals, new)
+            # The old ledger may have claimed these and not closed them, so they are published.
             read_through = {name: max(read_through.get(name, 0), closed_before) for name in names}
-            await replay.close(read_through, closed_before, publishing=False)
+            await replay.close(read_through, closed_before)
             if time.monotonic() - started < _QUICK_ROUND:
                 break
         await replay.set_fences(fences)
-        return totals
 
     async def _read_to_the_end(self, session: Session, replay: Replay, answered: int) -> None:
         """Output since the checkpoint is published again, since the outbox may have held it."""
@@ -214,8 +214,8 @@ class Rebuild:
             ends, until = await replay.offsets_at(limit), limit
         await replay.read_input(ends, answering=True)
         until = max(until, answered)
-        await replay.close(dict.fromkeys(names, until), until, publishing=True)
-        ids, now = replay.topic_ids, self._clock()
+        await replay.close(dict.fromkeys(names, until), until)
+        ids, now = replay.arrivals.topic_ids, self._clock()
         positions = replay.positions.items()
         await replay.set_fences(
             {partition_name(p): Fence(n, now, ids[p.topic]) for p, n in positions}

@@ -15,8 +15,9 @@ from upperhand.control.state import ControlState
 from upperhand.evaluation.arrays import array, numbered
 from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
 from upperhand.ledger.judge import NEVER, closing_time
+from upperhand.ledger.output import UNAVAILABLE
 from upperhand.ledger.roster import Roster, rules_of
-from upperhand.ledger.selections import recorded_selections
+from upperhand.ledger.selections import decode_selection
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, fill
@@ -53,7 +54,8 @@ async def recount(
     async with clients.reader() as reader:
         topic, start = clients.config.topics.selections, min(start for start, _ in changed)
         async for _, records in reader.scan_topic(topic, max(start - 60_000, since)):
-            selections = recorded_selections(records)
+            found = filter(None, map(decode_selection, records))
+            selections = [s for s in found if s.reason in (None, UNAVAILABLE)]
             for name, places in grouped([s.experiment for s in selections]).items():
                 if name in recounts:
                     recounts[name].add_selections(picked(selections, places))

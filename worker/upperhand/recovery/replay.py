@@ -1,7 +1,7 @@
 """Makes the decisions since a checkpoint again in a spare ledger, through the usual batch step.
 
-It starts two windows early, so that feedback for the last decisions that the checkpoint covers
-finds them, and is not taken for unmatched. Those decisions themselves count for nothing.
+It starts three windows early. Feedback for the last decisions that the checkpoint covers then finds
+them, and is not taken for unmatched or for a later use of the id. Those decisions are not counted.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -18,7 +18,7 @@ from upperhand.ledger.events import NewEvents
 from upperhand.ledger.intake import Intake
 from upperhand.ledger.judge import CLOSING_STEP
 from upperhand.ledger.partitions import closing_margin, partition_name
-from upperhand.ledger.selections import recorded_selections
+from upperhand.ledger.selections import decode_selection
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
 from upperhand.messages import to_milliseconds
@@ -34,7 +34,7 @@ _CLAIM_BYTES = 128 * 1024
 
 
 class Replay:
-    """`after_batch` is told the number of records read. Output is published only if asked for."""
+    """`after_batch` is told the number of records read."""
 
     def __init__(
         self,
@@ -52,19 +52,18 @@ class Replay:
         self._opened_from, self._read_from = {}, {}
         for name, experiment in session.experiments.items():
             time = counts[name].time
-            opened = time - 2 * (experiment.longest_window_since(time) + CLOSING_STEP)
+            opened = time - 3 * (experiment.longest_window_since(time) + CLOSING_STEP)
             self._opened_from[name], self._read_from[name] = opened, opened - counts[name].lead
         self._selections: Offsets = {}
         self.positions: Offsets = {}
         self.partitions: list[Partition] = []
-        self.topic_ids: dict[str, str] = {}
         self.newest_selection = 0
 
     async def start(self) -> list[str]:
         """Returns the topics whose retention has cut into what is needed."""
         reader, topics = self._reader, self._config.input_topics
         self.partitions = await reader.partitions(topics)
-        self.topic_ids = await reader.topic_ids(topics)
+        self.arrivals.note_topics(await reader.topic_ids(topics))
         since = min(self._opened_from.values(), default=0) - closing_margin(self._session)
         selections = await reader.partitions([self._config.topics.selections])
         self._selections = await reader.offsets_at(selections, since)
@@ -93,7 +92,7 @@ class Replay:
         ends = await self._reader.end_offsets(self._selections)
         async for _, records in self._reader.scan(self._selections, ends):
             selections, opened_from = [], self._opened_from
-            for selection in recorded_selections(records):
+            for selection in filter(None, map(decode_selection, records)):
                 opened = to_milliseconds(selection.time)
                 if selection.experiment in opened_from:
                     self.newest_selection = max(self.newest_selection, opened)
@@ -111,7 +110,7 @@ class Replay:
 
     async def _step(self, partition: Partition, records: list[Record], answering: bool) -> None:
         session, run = self._session, Run(records[0].offset, records[-1].offset + 1, records)
-        inbox = await self._intake.decode(session, {partition: run}, self.topic_ids)
+        inbox = await self._intake.decode(session, {partition: run})
         pile: Pile[Any]
         for pile in inbox.requests, inbox.impressions, inbox.rewards:
             read_from = np.array([self._read_from.get(str(m.experiment), 0) for m in pile.messages])
@@ -125,14 +124,11 @@ class Replay:
             session.mirror.ledger.delivered(output.entry)
         await self._after_batch(len(records))
 
-    async def close(
-        self, read_through: Mapping[str, int], before: int, *, publishing: bool
-    ) -> None:
+    async def close(self, read_through: Mapping[str, int], before: int) -> None:
         session, names = self._session, list(map(partition_name, self.partitions))
         await self._commit(Progress(read_through=read_through))
         while closed := await close_due(session, names, before, _CLAIM_BYTES):
-            if publishing:
-                await self._publisher.publish(closed.record_sets(self._config.topics))
+            await self._publisher.publish(closed.record_sets(self._config.topics))
             session.mirror.ledger.delivered(closed.entry)
             await self._after_batch(0)
 

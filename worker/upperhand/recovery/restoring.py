@@ -9,8 +9,9 @@ import numpy as np
 from upperhand.ledger import imports
 from upperhand.ledger.events import PUBLISHED, record_keys, unpack
 from upperhand.ledger.judge import closing_time
+from upperhand.ledger.output import OVERLOADED
 from upperhand.ledger.partitions import partition_name
-from upperhand.ledger.selections import recorded_selections, selection_events
+from upperhand.ledger.selections import decode_selection, recorded_selections, selection_events
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
 from upperhand.messages import Selection, to_milliseconds
@@ -26,7 +27,13 @@ _NEWEST = 20
 
 async def reopen(selections: Sequence[Selection], session: Session) -> None:
     """Opens their decisions again, unless the ledger has them or has closed them."""
-    known = [s for s in selections if s.experiment in session.experiments]
+    for selection in selections:
+        if selection.reason == OVERLOADED:
+            time = session.overloaded[selection.experiment, selection.id] = to_milliseconds(
+                selection.time
+            )
+            session.overloaded_until = max(session.overloaded_until, time)
+    known = [s for s in selections if s.experiment in session.experiments and not s.reason]
     for first in range(0, len(known), BATCH_EVENTS):
         while True:
             with suppress(Stale):  # another selector has closed more meanwhile
@@ -58,7 +65,7 @@ async def reopen_recent(clients: KafkaClients, session: Session) -> None:
         names = map(partition_name, await reader.partitions(config.input_topics))
         since = min((times[name] for name in names if name in times), default=0) - _LOOK_BACK
         async for _, records in reader.scan_topic(config.topics.selections, since):
-            await reopen(recorded_selections(records), session)
+            await reopen(list(filter(None, map(decode_selection, records))), session)
 
 
 async def lacks_newest_selections(clients: KafkaClients, session: Session) -> bool:

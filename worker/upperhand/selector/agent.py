@@ -50,7 +50,7 @@ class Agent:
     async def step(self, fences: Fences, runs: Mapping[Partition, Run]) -> None:
         """Decode, choose, commit, publish. Returning acknowledges."""
         session, moves = fences.session, fences.moves(runs)
-        inbox = await self._intake.decode(session, runs, self._ends.topic_ids)
+        inbox = await self._intake.decode(session, runs)
         new, envelope = await self._intake.draft(session, inbox)
 
         named = {partition_name(partition): move for partition, move in moves.items()}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from upperhand.inputs.checks import Unusable
 from upperhand.ledger.admission import check_message
+from upperhand.ledger.intake import ERASED_USER
 from upperhand.messages import Impression, Message, Reward
 from upperhand.recovery.supervisor import Supervisor
 from upperhand.runtime.errors import Unreachable
@@ -15,8 +16,6 @@ from upperhand.selector.http_batcher import HttpBatcher
 from upperhand.store.ledger import LedgerChanged
 
 _CATCH_UP_WITHIN = 2.0
-# A rating with no decision must name a user, and this name means none.
-_NOBODY = "null"
 
 
 class HttpBackend:
@@ -64,5 +63,5 @@ class HttpBackend:
                 messages, users, session.without_erased(users), strict=True
             ):
                 if user and not kept:
-                    message.user = _NOBODY if message.id is None else None
+                    message.user = ERASED_USER if message.id is None else None
         await self._forwarder.send(topic, messages)

@@ -23,7 +23,7 @@ class InputEnds:
         self.partitions: list[str] = []
         self.noted_at = 0
         """When these were all the partitions."""
-        self.topic_ids: dict[str, str] = {}
+        self.topic_ids = self.arrivals.topic_ids
         self._ids_checked_at = -float("inf")
 
     async def note(self, session: Session) -> None:
@@ -50,8 +50,5 @@ class InputEnds:
     async def check_ids(self, unless_newer_than: float = 0.0) -> None:
         """The argument is an age in seconds. Raises `Unreachable`."""
         if (started := time.monotonic()) - self._ids_checked_at >= unless_newer_than:
-            for topic, topic_id in (await self._reader.topic_ids(self._topics)).items():
-                if self.topic_ids.get(topic, topic_id) != topic_id:
-                    self.arrivals.forget(topic)
-                self.topic_ids[topic] = topic_id
+            self.arrivals.note_topics(await self._reader.topic_ids(self._topics))
             self._ids_checked_at = started

@@ -33,7 +33,7 @@ class Upkeep:
         self._digest = xxh3_64_hexdigest(msgspec.json.encode(settings))
         self.is_leader = self._all_agree = False
         self._agreed_since = self._compacted_at = time.monotonic()
-        self._enforced_edition = -1
+        self._enforced_edition = self._seen_edition = -1
         self._reviewed: dict[str, tuple[int, int]] = {}
 
     async def start(self, session: Session) -> None:
@@ -83,10 +83,15 @@ class Upkeep:
     async def keep_file_in_force(self, session: Session) -> None:
         """During a rolling deploy every experiment of every file is served."""
         state = session.control.state
+        if state.edition != self._seen_edition:
+            # A selector with another file may have written it, and not yet announced itself.
+            self._seen_edition, self._agreed_since = state.edition, time.monotonic()
         have_agreed = time.monotonic() - self._agreed_since > _AGREEMENT_LASTS
         with suppress(Unreachable):
             if self.is_leader and have_agreed and self._enforced_edition != state.edition:
-                await self._enforce_file(session, retire=True)
+                await session.control.catch_up()
+                if state.edition == self._seen_edition:
+                    await self._enforce_file(session, retire=True)
             elif retired := self._file.keys() - state.experiments.keys():
                 own = {name: self._file[name] for name in retired}
                 await seed_experiments(self._clients, session.control, own, session.clock(), True)

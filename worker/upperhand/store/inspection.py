@@ -13,6 +13,8 @@ _TRIAL = "#!lua\nreturn redis.call('DEL', KEYS[1])"
 
 @dataclass(frozen=True)
 class RedisFacts:
+    """What `doctor` judges Redis by."""
+
     info: dict[str, Any]
     """Empty if the account may not ask."""
     snapshots: bool | None
