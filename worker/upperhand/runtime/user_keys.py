@@ -30,5 +30,10 @@ def user_keys(users: Sequence[str | None]) -> NDArray[np.uint64]:
 
 def text_keys(texts: Sequence[str | None]) -> NDArray[np.uint64]:
     """A hash of each text, or 0 for none. Logs and models hold these, so it can never change."""
-    keys = [xxh3_64_intdigest(text.encode()) if text else 0 for text in texts]
-    return np.array(keys, dtype=np.uint64)
+    present = list(filter(None, texts))
+    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, present)), np.uint64, len(present))
+    if len(present) == len(texts):
+        return hashes
+    keys = np.zeros(len(texts), np.uint64)
+    keys[np.fromiter(map(bool, texts), np.bool_, len(texts))] = hashes
+    return keys
