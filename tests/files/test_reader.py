@@ -58,7 +58,7 @@ def read(tmp_path):
         '{"user": "042", "item": "a", "rating": 0.5}\n{"rating": true, "item": "b c", "user": 7}',
         json.dumps(ROWS).replace('"7"', "7.0"),
         json.dumps(ROWS, indent=2),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         bz2.compress(CLEAN.encode()),
         lzma.compress(CLEAN.encode()),
         pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -215,7 +215,7 @@ def test_bad_rows_are_counted_and_named_by_their_line(read):
         ("arm,reward\ncafé,1".encode("latin-1"), "not UTF-8"),
         (("arm,reward\n" + "a,1\n" * 9000 + "café,1").encode("latin-1"), "9002.*not utf-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "ended before"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "ended before"),
     ],
     ids=lambda value: str(value)[:30],
 )
