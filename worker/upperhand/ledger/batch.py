@@ -14,10 +14,10 @@ from upperhand.ledger.events import (
     NewEvents,
     Records,
     pack,
-    record_keys,
     unpack,
 )
-from upperhand.runtime.sequences import distinct, picked
+from upperhand.ledger.keys import record_keys
+from upperhand.runtime.sequences import picked
 from upperhand.store.writer import Pieces
 
 
@@ -69,17 +69,15 @@ class PackedBatch(NamedTuple):
 
 def pack_batch(new: NewEvents, envelope: Envelope) -> PackedBatch:
     events = new.events
-    keys, places = distinct(record_keys(events["experiment"].tolist(), new.ids))
-    records = np.array(places, np.int64)
+    keys, experiments, records = record_keys(events["experiment"], new.ids)
     order, counts = records.argsort(kind="stable"), np.bincount(records)
     packed, ends = pack(events, order, counts, _attach_users(new))
-    experiments, needs = np.zeros((2, len(keys)), np.int64)
-    experiments[records] = events["experiment"]
+    needs = np.zeros_like(experiments)
     np.maximum.at(needs, records, needs_of(events))
     layout = np.concatenate([experiments, ends, order]).tobytes()
     return PackedBatch(
         StoredBatch(packed, layout, new.ids, new.users, envelope, new.arms, new.exclude),
-        Pieces(b"".join(keys), packed, ends.tolist()),
+        Pieces(keys, packed, ends.tolist()),
         experiments,
         needs,
         int(events["time"].min()) if len(events) else 0,

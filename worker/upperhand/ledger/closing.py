@@ -9,11 +9,12 @@ import numpy as np
 from upperhand.config import Topics
 from upperhand.ledger.chunks import TOKEN_BITS, Chunk, tokens_of
 from upperhand.ledger.credit import credit_closing
-from upperhand.ledger.events import Indices, Records, pack, record_keys, rows_at, unpack
+from upperhand.ledger.events import Indices, Records, pack, rows_at, unpack
 from upperhand.ledger.judge import NEVER, Judgement, Verdicts, judge
+from upperhand.ledger.keys import record_keys
 from upperhand.ledger.output import encode, keyed_outcomes, outcomes_of
 from upperhand.ledger.session import Session
-from upperhand.runtime.sequences import distinct, picked
+from upperhand.runtime.sequences import picked
 from upperhand.store.ledger import Claim
 from upperhand.store.writer import Pieces
 from upperhand.streaming.publisher import RecordSet
@@ -46,10 +47,7 @@ async def close_due(
         return None
     rows, postponed, entry = Chunk.decode(claim.chunks), Chunk(), writer.next_entry
     while True:
-        distinct_keys, places = distinct(record_keys(rows.experiments, rows.ids))
-        keys, row_records = b"".join(distinct_keys), np.array(places, np.int64)
-        experiments = np.empty(len(distinct_keys), np.int64)
-        experiments[row_records] = rows.experiments
+        keys, experiments, row_records = record_keys(rows.experiments, rows.ids)
         found = await patiently(lambda: ledger.read(keys), writer.name)  # noqa: B023
         closing = _Closing(session, claim, rows, row_records, unpack(experiments, found))
         outcomes = closing.outcomes()

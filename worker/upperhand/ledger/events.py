@@ -5,15 +5,13 @@ An event is stored as a mask of its fields that are not zero, and then those fie
 a field costs nothing where it is unused, and one added at the end of `STORED` needs no new format.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_128_digest
 
 from upperhand.runtime.compiled import lean_kernel, lean_step
 
@@ -77,14 +75,6 @@ _LONGEST_EVENT = 10 * (1 + _FIELDS)
 def policy_code(name: str) -> int:
     """Two bytes that stand for a policy, whichever others a release has."""
     return 1 + crc32(name.encode()) % 16_383
-
-
-def record_keys(experiments: Sequence[int], ids: Iterable[str]) -> list[bytes]:
-    """A 128-bit digest stands for the id, which then need be stored only once, in its chunk."""
-    # Not as the seed: XXH3 XORs that into a short input, so ids would collide across experiments.
-    prefixes = {experiment: b"%d:" % experiment for experiment in set(experiments)}
-    texts = map(add, map(prefixes.__getitem__, experiments), map(str.encode, ids))
-    return list(map(xxh3_128_digest, texts))
 
 
 @dataclass(slots=True)

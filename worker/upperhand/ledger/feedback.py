@@ -13,7 +13,7 @@ from upperhand.ledger.admission import Experiments
 from upperhand.ledger.drafting import discounts
 from upperhand.ledger.events import IMPRESSION, RATING, REWARD, Indices, NewEvents
 from upperhand.messages import Impression, Reward
-from upperhand.runtime.sequences import distinct, grouped, picked
+from upperhand.runtime.sequences import distinct, grouped
 from upperhand.runtime.user_keys import known_users, text_keys
 
 _PARTITIONS = 1024
@@ -32,10 +32,10 @@ def impression_events(
     if details.count(_BARE) == len(details):
         return new
     arms, users, propensities = zip(*details, strict=True)
-    pairs, places = distinct(zip(names, arms, strict=True))
+    pairs, places = distinct(list(zip(names, arms, strict=True)))
     numbers = [0 if arm is None else experiments[name].arm_number(arm) for name, arm in pairs]
     events, new.users = new.events, known_users(users)
-    events["arm"], events["order"] = picked(numbers, places), _orders(pile)
+    events["arm"], events["order"] = np.take(numbers, places), _orders(pile)
     _keep_stamps(new, pile)
     if any(propensities):
         events["value"] = [propensity or 0 for propensity in propensities]
@@ -87,9 +87,9 @@ def _blank(
 def set_experiments(new: NewEvents, names: Sequence[str], experiments: Experiments) -> None:
     """Gives each event its experiment's number, and the window that was in force at its time."""
     events, (own, places) = new.events, distinct(names)
-    served, rows = [experiments[name] for name in own], np.array(places, np.int64)
+    served = [experiments[name] for name in own]
     latest = np.array([(e.number, *e.record.windows[-1]) for e in served]).reshape(-1, 3)
-    events["experiment"], since, events["window"] = latest[rows].T
+    events["experiment"], since, events["window"] = latest.take(places, axis=0).T
     if any(len(experiment.record.windows) > 1 for experiment in served):
         for place in (events["time"] < since).nonzero()[0].tolist():
             events["window"][place] = served[places[place]].record.window_at(events["time"][place])

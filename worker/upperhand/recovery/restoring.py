@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
-
 from upperhand.ledger import imports
-from upperhand.ledger.events import PUBLISHED, record_keys, unpack
+from upperhand.ledger.events import PUBLISHED, unpack
 from upperhand.ledger.judge import closing_time
+from upperhand.ledger.keys import record_keys
 from upperhand.ledger.output import OVERLOADED
 from upperhand.ledger.partitions import partition_name
 from upperhand.ledger.selections import decode_selection, recorded_selections, selection_events
@@ -79,8 +78,8 @@ async def lacks_newest_selections(clients: KafkaClients, session: Session) -> bo
     newest = [selection for selection in newest if selection.experiment in mirror.rosters]
     numbers = [mirror.rosters[selection.experiment].number for selection in newest]
     keys = record_keys(numbers, (selection.id for selection in newest))
-    records = unpack(np.array(numbers, np.int64), await mirror.ledger.read(b"".join(keys)))
-    missing = (records.starts == records.ends).nonzero()[0].tolist()
+    records = unpack(keys.experiments, await mirror.ledger.read(keys.joined))
+    missing = (records.starts == records.ends)[keys.of_rows].nonzero()[0].tolist()
     return any(to_milliseconds(newest[at].time) >= mirror.closed_before for at in missing)
 
 

@@ -12,6 +12,7 @@ from upperhand.control.follower import read_control
 from upperhand.control.seeding import find_experiment, record_of
 from upperhand.ledger import events
 from upperhand.ledger.judge import DECISION, Judgement, judge
+from upperhand.ledger.keys import record_keys
 from upperhand.ledger.output import UNAVAILABLE
 from upperhand.log import outcomes_of, read_log
 from upperhand.messages import Outcome, Selection, check_name, to_milliseconds, to_time
@@ -98,7 +99,7 @@ async def _look_in_redis(clients: KafkaClients, story: Story, period: Period) ->
             mirror = await mirror_if_any(store)
             if not mirror or not (roster := mirror.rosters.get(story.experiment)):
                 return
-            found = await mirror.ledger.read(*events.record_keys([roster.number], [story.id]))
+            found = await mirror.ledger.read(record_keys([roster.number], [story.id]).joined)
     records = events.unpack(np.array([roster.number]), found)
     verdicts = judge(records.events, records.starts, records.ends, mirror.scales).verdicts
     decisions = verdicts[verdicts["type"] == DECISION][["opened", "due"]].tolist()

@@ -1,19 +1,29 @@
 """Steps over whole columns that take no Python step for each row."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
 
 
-def distinct(rows: Iterable[H]) -> tuple[list[H], list[int]]:
+def distinct(rows: Sequence[H]) -> tuple[list[H], NDArray[np.int64]]:
     """The distinct rows in order of appearance, and each row's place among them."""
+    if _are_alike(rows):
+        return [rows[0]], np.zeros(len(rows), np.int64)
     seen: dict[H, int] = {}
-    places = list(map(seen.setdefault, rows, map(len, repeat(seen))))
+    places = np.fromiter(map(seen.setdefault, rows, map(len, repeat(seen))), np.int64, len(rows))
     return list(seen), places
+
+
+def tally(rows: Sequence[H]) -> Mapping[H, int]:
+    return {rows[0]: len(rows)} if _are_alike(rows) else Counter(rows)
 
 
 def picked(column: Sequence[T] | Mapping[int, T], places: Sequence[int]) -> list[T]:
@@ -24,9 +34,14 @@ def picked(column: Sequence[T] | Mapping[int, T], places: Sequence[int]) -> list
 
 def grouped(rows: Sequence[H]) -> dict[H, Sequence[int]]:
     """Each distinct row's places."""
-    if rows and rows.count(rows[0]) == len(rows):
+    if _are_alike(rows):
         return {rows[0]: range(len(rows))}
     places: dict[H, list[int]] = {row: [] for row in set(rows)}
     for place, row in enumerate(rows):
         places[row].append(place)
     return dict(places)
+
+
+def _are_alike(rows: Sequence[H]) -> bool:
+    """Comparing is several times faster than hashing, and most batches have one experiment."""
+    return bool(rows) and rows[0] == rows[-1] and rows.count(rows[0]) == len(rows)
