@@ -61,6 +61,7 @@ check: $(UV)
 	$(RUN) ruff format --check
 	$(RUN) mypy
 	$(RUN) lint-imports --no-logo
+	$(RUN) python tests/check_docstrings.py
 
 install: $(UV)
 	$(UV) sync --frozen --inexact
