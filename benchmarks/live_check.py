@@ -125,7 +125,7 @@ def simulator(data, rig, runs=60, decisions=25_000, batch=250, show_rate=0.2):
         selectors=2,
         per_second=decisions / seconds,
     )
-    simulated = simulate(World(rates), Rules("ucb"), traffic, runs=1000).regret
+    simulated = simulate(World(rates), Rules("ucb"), traffic, runs=200).regret
     even = decisions * show_rate * (rates.max() - rates.mean())
     note = f"{_mean(site.regret)} over {runs} experiments; selectors' requests: {shares}"
     yield Figure("Regret of the service", site.regret.mean(), note=note)

@@ -33,7 +33,8 @@ for i = 1, #keys do
   if is_refused then
     refused[#refused + 1] = i - 1
   else
-    writes[count + 1], writes[count + 2] = keys[i], record .. sub(events, ends[i] + 1, ends[i + 1])
+    local new = sub(events, ends[i] + 1, ends[i + 1])
+    writes[count + 1], writes[count + 2] = keys[i], record == '' and new or record .. new
     count = count + 2
   end
 end
