@@ -25,7 +25,7 @@ help:
 	@echo "make test      run the checks, then the tests (ARGS=... goes to pytest)"
 	@echo "make quick     run only the tests that need no Kafka"
 	@echo "make bench     time the service beside other stream workers (ARGS=--help)"
-	@echo "make faults    the long fault suite, which prints a table (about 15 minutes)"
+	@echo "make faults    the long fault suite, which prints a table (about 22 minutes)"
 	@echo "make memory    show that memory levels off (about 6 minutes)"
 	@echo "make lowest    the tests, on the oldest dependencies that pyproject.toml allows"
 	@echo "make check     run ruff, mypy and import-linter"
