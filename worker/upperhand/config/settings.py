@@ -16,7 +16,6 @@ from upperhand.config.experiments import Experiment, Input
 from upperhand.config.servers import Http, Kafka, Log, Redis
 from upperhand.config.values import Duration, Name, TopicName
 from upperhand.runtime import limits
-from upperhand.runtime.errors import BadInput
 
 
 class Topics(NamedTuple):
@@ -71,12 +70,6 @@ class Config(BaseSettings):
         own = self.topics
         mapped = (source.topic for source in self.inputs)
         return list(dict.fromkeys([own.requests, own.impressions, own.rewards, *mapped]))
-
-    def experiment(self, name: str) -> Experiment:
-        if name not in self.experiments:
-            known = ", ".join(list(self.experiments)[:20]) or "none"
-            raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
-        return self.experiments[name]
 
     @field_validator("data_dir")
     @classmethod

@@ -66,11 +66,15 @@ def known_experiments(state: ControlState, config: Config) -> dict[str, Experime
 def find_experiment(state: ControlState, config: Config, name: str) -> Experiment:
     """One of `known_experiments`. Raises `BadInput` if it is unknown or its scale has changed."""
     experiments = known_experiments(state, config)
-    if name not in experiments:
-        known = ", ".join(list(experiments)[:20]) or "none"
-        raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
+    check_known(name, experiments)
     check_scales(state, {name: experiments[name]})
     return experiments[name]
+
+
+def check_known(name: str, names: Collection[str]) -> None:
+    if name not in names:
+        known = ", ".join(list(names)[:20]) or "none"
+        raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
 
 
 async def read_experiment(clients: KafkaClients, name: str) -> Experiment:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Self
 
 import msgspec
@@ -59,6 +60,14 @@ class Mirror:
         await mirror._read_snapshots()
         await mirror.refresh()
         return mirror
+
+    @classmethod
+    async def load_if_any(cls, store: Store, attempts: int = 3) -> Self | None:
+        """None before the first run, after a wipe, and before a migration."""
+        for _ in range(attempts):  # a selector that recovers starts a new epoch
+            with suppress(LedgerChanged):
+                return await cls.load(store)
+        return None
 
     async def refresh(self) -> None:
         await self.ledger.read()

@@ -23,7 +23,7 @@ from upperhand.ledger.judge import Verdicts
 from upperhand.ledger.roster import Roster
 from upperhand.messages import Outcome, Selection, to_time
 from upperhand.policies import POLICIES
-from upperhand.runtime.sequences import picked
+from upperhand.runtime.sequences import are_alike, picked
 from upperhand.streaming.publisher import RecordSet
 
 Rosters = Mapping[int, Roster]
@@ -76,7 +76,7 @@ def outcomes_of(verdicts: Verdicts, events: Events, rows: Chunk, rosters: Roster
     )
     for place in ((arm != selected) & (selected > 0)).nonzero()[0].tolist():
         outcomes[place].selected = rosters[verdicts["experiment"][place]].names[selected[place]]
-    add_lists(outcomes, verdicts["experiment"], rows.arms, rows.exclude, rosters)
+    _add_lists(outcomes, verdicts["experiment"], rows.arms, rows.exclude, rosters)
     return outcomes
 
 
@@ -85,7 +85,24 @@ def keyed_outcomes(outcomes: Mapping[str, list[bytes]], topics: Topics) -> list[
     return [RecordSet.keyed(topics.outcomes, name.encode(), own) for name, own in outcomes.items()]
 
 
-def add_lists(
+def copies_for_kafka(
+    selections: list[Selection],
+    experiments: Indices,
+    users: list[str | None],
+    lists: tuple[Lists | None, Lists | None],
+    rosters: Rosters,
+) -> list[bytes]:
+    """Changes and encodes selections that callers have had over HTTP.
+
+    Kafka does not have their requests, so each copy has its lists. It names no erased user.
+    """
+    _add_lists(selections, experiments, *lists, rosters)
+    for selection, user in zip(selections, users, strict=True):
+        selection.user = user
+    return list(map(encode, selections))
+
+
+def _add_lists(
     messages: Sequence[Selection | Outcome],
     experiments: Indices,
     arms: Lists | None,
@@ -102,7 +119,7 @@ def add_lists(
 def _names(experiments: Indices, rosters: Rosters, arms: Indices) -> tuple[Any, Any]:
     """The names of the experiments, and of these arms of theirs."""
     numbers = experiments.tolist()
-    if numbers and numbers.count(numbers[0]) == len(numbers):
+    if are_alike(numbers):
         return repeat(rosters[numbers[0]].name), picked(rosters[numbers[0]].names, arms.tolist())
     own = picked(rosters, numbers)
     pairs = zip(own, arms.tolist(), strict=True)

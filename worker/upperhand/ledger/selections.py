@@ -31,9 +31,13 @@ def decode_selection(record: Record) -> Selection | None:
     return None
 
 
+def decode_selections(records: Iterable[Record]) -> list[Selection]:
+    return list(filter(None, map(decode_selection, records)))
+
+
 def recorded_selections(records: Iterable[Record]) -> list[Selection]:
     """The records of the selections topic that opened a decision, or repeated one."""
-    return [s for s in map(decode_selection, records) if s and not s.reason]
+    return [selection for selection in decode_selections(records) if not selection.reason]
 
 
 async def selection_events(

@@ -21,7 +21,7 @@ from upperhand.ledger.output import (
     OVERLOADED,
     PAUSED,
     Rosters,
-    add_lists,
+    copies_for_kafka,
     encode,
     keyed_outcomes,
     selections_of,
@@ -48,11 +48,10 @@ class Output:
     def record_sets(self, topics: Topics, rosters: Rosters) -> list[RecordSet]:
         batch, envelope, values = self.batch, self.batch.envelope, self.encoded
         if envelope.over_http and (envelope.echoes or batch.arms or batch.exclude):
-            # Kafka does not have these requests, so the copy has their lists. It is not an echo.
-            add_lists(self.selections, self.experiments, batch.arms, batch.exclude, rosters)
-            for selection, user in zip(self.selections, batch.users, strict=True):
-                selection.user = user
-            values = list(map(encode, self.selections))
+            lists = batch.arms, batch.exclude
+            values = copies_for_kafka(
+                self.selections, self.experiments, batch.users, lists, rosters
+            )
         record_sets, first = [RecordSet(topics.rejected, envelope.rejected)], 0
         record_sets += keyed_outcomes(envelope.unprompted, topics)
         for spread, count in envelope.spreads or [(None, len(values))]:

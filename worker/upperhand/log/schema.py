@@ -1,6 +1,5 @@
 """Outcomes as Arrow columns, and back."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain, compress, count
 from operator import attrgetter
@@ -14,6 +13,7 @@ from msgspec import Meta
 
 from upperhand.messages import Outcome, Propensity, RewardValue, to_milliseconds, to_time
 from upperhand.runtime import limits
+from upperhand.runtime.sequences import grouped
 from upperhand.runtime.user_keys import text_keys, user_keys
 from upperhand.streaming.runs import Headers, Record
 
@@ -86,12 +86,10 @@ def decode_outcomes(records: Sequence[Record]) -> tuple[dict[str, pa.Table], lis
 
     if not experiments:
         return {}, unusable
-    table = pa.concat_tables(parts)
-    if experiments.count(experiments[0]) == len(experiments):
+    table, places = pa.concat_tables(parts), grouped(experiments)
+    if len(places) == 1:
         return {experiments[0]: table}, unusable
-    table, places = table.combine_chunks(), defaultdict(list)
-    for place, experiment in enumerate(experiments):
-        places[experiment].append(place)
+    table = table.combine_chunks()
     return {name: table.take(taken) for name, taken in places.items()}, unusable
 
 

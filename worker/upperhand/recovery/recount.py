@@ -17,7 +17,7 @@ from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
 from upperhand.ledger.judge import NEVER, closing_time
 from upperhand.ledger.output import UNAVAILABLE
 from upperhand.ledger.roster import Roster, rules_of
-from upperhand.ledger.selections import decode_selection
+from upperhand.ledger.selections import decode_selections
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, fill
@@ -54,7 +54,7 @@ async def recount(
     async with clients.reader() as reader:
         topic, start = clients.config.topics.selections, min(start for start, _ in changed)
         async for _, records in reader.scan_topic(topic, max(start - 60_000, since)):
-            found = filter(None, map(decode_selection, records))
+            found = decode_selections(records)
             selections = [s for s in found if s.reason in (None, UNAVAILABLE)]
             for name, places in grouped([s.experiment for s in selections]).items():
                 if name in recounts:

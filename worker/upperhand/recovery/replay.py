@@ -18,7 +18,7 @@ from upperhand.ledger.events import NewEvents
 from upperhand.ledger.intake import Intake
 from upperhand.ledger.judge import CLOSING_STEP
 from upperhand.ledger.partitions import closing_margin, partition_name
-from upperhand.ledger.selections import decode_selection
+from upperhand.ledger.selections import decode_selections
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
 from upperhand.messages import to_milliseconds
@@ -92,7 +92,7 @@ class Replay:
         ends = await self._reader.end_offsets(self._selections)
         async for _, records in self._reader.scan(self._selections, ends):
             selections, opened_from = [], self._opened_from
-            for selection in filter(None, map(decode_selection, records)):
+            for selection in decode_selections(records):
                 opened = to_milliseconds(selection.time)
                 if selection.experiment in opened_from:
                     self.newest_selection = max(self.newest_selection, opened)

@@ -10,7 +10,7 @@ from upperhand.ledger.judge import closing_time
 from upperhand.ledger.keys import record_keys
 from upperhand.ledger.output import OVERLOADED
 from upperhand.ledger.partitions import partition_name
-from upperhand.ledger.selections import decode_selection, recorded_selections, selection_events
+from upperhand.ledger.selections import decode_selections, recorded_selections, selection_events
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
 from upperhand.messages import Selection, to_milliseconds
@@ -64,7 +64,7 @@ async def reopen_recent(clients: KafkaClients, session: Session) -> None:
         names = map(partition_name, await reader.partitions(config.input_topics))
         since = min((times[name] for name in names if name in times), default=0) - _LOOK_BACK
         async for _, records in reader.scan_topic(config.topics.selections, since):
-            await reopen(list(filter(None, map(decode_selection, records))), session)
+            await reopen(decode_selections(records), session)
 
 
 async def lacks_newest_selections(clients: KafkaClients, session: Session) -> bool:

@@ -1,7 +1,5 @@
 """Finds the ledger in use. The service, and any command that writes, does this first."""
 
-from contextlib import suppress
-
 from upperhand.config import Config
 from upperhand.control.follower import ControlFollower
 from upperhand.control.records import LedgerMark
@@ -13,7 +11,6 @@ from upperhand.runtime.clock import Clock, milliseconds
 from upperhand.runtime.errors import BadInput, UpperhandError
 from upperhand.store import lifecycle
 from upperhand.store.connection import Store
-from upperhand.store.ledger import LedgerChanged
 from upperhand.streaming.clients import KafkaClients
 
 _ATTEMPTS = 5
@@ -61,9 +58,8 @@ async def open_ledger(
         if not control.state.has_ledger:
             await _create(store, control)
             await write_control(clients, LedgerMark())
-        for _ in range(_ATTEMPTS):  # a selector that recovers starts a new epoch
-            with suppress(LedgerChanged):
-                return await Mirror.load(store)
+        if mirror := await Mirror.load_if_any(store, _ATTEMPTS):
+            return mirror
     raise Wiped(store, clients.config)
 
 

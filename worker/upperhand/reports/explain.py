@@ -13,11 +13,11 @@ from upperhand.control.seeding import find_experiment, record_of
 from upperhand.ledger import events
 from upperhand.ledger.judge import DECISION, Judgement, judge
 from upperhand.ledger.keys import record_keys
+from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.output import UNAVAILABLE
 from upperhand.log import outcomes_of, read_log
 from upperhand.messages import Outcome, Selection, check_name, to_milliseconds, to_time
 from upperhand.reports.message_search import FoundMessage, MessageSearch, Period
-from upperhand.reports.status import mirror_if_any
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.runtime.user_keys import user_keys
@@ -96,7 +96,7 @@ def _within(time: int, period: Period) -> bool:
 async def _look_in_redis(clients: KafkaClients, story: Story, period: Period) -> None:
     async with Store(clients.config) as store:
         with store.reaching():
-            mirror = await mirror_if_any(store)
+            mirror = await Mirror.load_if_any(store)
             if not mirror or not (roster := mirror.rosters.get(story.experiment)):
                 return
             found = await mirror.ledger.read(record_keys([roster.number], [story.id]).joined)

@@ -1,40 +1,28 @@
 """What the ledger holds for each experiment."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from upperhand.config import Config, Experiment
-from upperhand.control.seeding import check_scale, scale_of
+from upperhand.control.seeding import check_known, check_scale, scale_of
 from upperhand.ledger.journal import Tally
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster, rules_of
 from upperhand.policies import Counter, summarise
 from upperhand.recovery.migration.format1 import OldLedger
 from upperhand.runtime.clock import milliseconds
-from upperhand.runtime.errors import BadInput
 from upperhand.store import lifecycle
 from upperhand.store.connection import Store
-from upperhand.store.ledger import LedgerChanged
 from upperhand.store.models import Models
 
-_ATTEMPTS = 3
 _COUNTS = (Counter.SELECTIONS, Counter.PULLS, Counter.OBSERVED, Counter.IMPORTED_PULLS)
 _SUMS = (Counter.REWARD_SUM, Counter.IMPORTED_REWARD_SUM)
 
 
-async def mirror_if_any(store: Store) -> Mirror | None:
-    """None before the first run, after a wipe, and before a migration."""
-    for _ in range(_ATTEMPTS):  # a selector that recovers starts a new epoch
-        with suppress(LedgerChanged):
-            return await Mirror.load(store)
-    return None
-
-
 async def read_rosters(store: Store) -> tuple[dict[str, Roster] | None, dict[str, object]]:
     """None if there is no ledger. Also the settings that the service has put into force."""
-    if mirror := await mirror_if_any(store):
+    if mirror := await Mirror.load_if_any(store):
         return mirror.rosters, await mirror.catalog.settings()
     if await lifecycle.has_older_data(store):
         return {roster.name: roster for roster in (await OldLedger(store).rosters()).values()}, {}
@@ -47,9 +35,8 @@ async def read_status(config: Config, store: Store, only: str | None = None) -> 
         rosters, settings = await read_rosters(store)
         serving = await Models(store).serving()
     names = dict.fromkeys([*config.experiments, *(name for name in settings if settings[name])])
-    if only is not None and only not in names:
-        known = ", ".join(list(names)[:20]) or "none"
-        raise BadInput(f"unknown experiment {only!r}; the configuration has: {known}")
+    if only is not None:
+        check_known(only, names)
     found = {}
     for name in names if only is None else [only]:
         in_force = settings.get(name)

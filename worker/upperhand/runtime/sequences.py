@@ -15,15 +15,15 @@ H = TypeVar("H", bound=Hashable)
 
 def distinct(rows: Sequence[H]) -> tuple[list[H], NDArray[np.int64]]:
     """The distinct rows in order of appearance, and each row's place among them."""
-    if _are_alike(rows):
+    if are_alike(rows):
         return [rows[0]], np.zeros(len(rows), np.int64)
     seen: dict[H, int] = {}
     places = np.fromiter(map(seen.setdefault, rows, map(len, repeat(seen))), np.int64, len(rows))
     return list(seen), places
 
 
-def tally(rows: Sequence[H]) -> Mapping[H, int]:
-    return {rows[0]: len(rows)} if _are_alike(rows) else Counter(rows)
+def count_each(rows: Sequence[H]) -> Mapping[H, int]:
+    return {rows[0]: len(rows)} if are_alike(rows) else Counter(rows)
 
 
 def picked(column: Sequence[T] | Mapping[int, T], places: Sequence[int]) -> list[T]:
@@ -33,15 +33,15 @@ def picked(column: Sequence[T] | Mapping[int, T], places: Sequence[int]) -> list
 
 
 def grouped(rows: Sequence[H]) -> dict[H, Sequence[int]]:
-    """Each distinct row's places."""
-    if _are_alike(rows):
+    """Each distinct row's places, in order of appearance."""
+    if are_alike(rows):
         return {rows[0]: range(len(rows))}
-    places: dict[H, list[int]] = {row: [] for row in set(rows)}
+    places: dict[H, list[int]] = {row: [] for row in dict.fromkeys(rows)}
     for place, row in enumerate(rows):
         places[row].append(place)
     return dict(places)
 
 
-def _are_alike(rows: Sequence[H]) -> bool:
+def are_alike(rows: Sequence[H]) -> bool:
     """Comparing is several times faster than hashing, and most batches have one experiment."""
     return bool(rows) and rows[0] == rows[-1] and rows.count(rows[0]) == len(rows)

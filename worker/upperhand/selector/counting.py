@@ -9,7 +9,7 @@ from typing import Any
 from upperhand import metrics
 from upperhand.inputs.decoding import Inbox
 from upperhand.messages import Message, Selection
-from upperhand.runtime.sequences import tally
+from upperhand.runtime.sequences import count_each
 
 _experiment, _reason = attrgetter("experiment"), attrgetter("reason")
 
@@ -20,7 +20,7 @@ def _series(metric: Any, *labels: str) -> Any:
 
 
 def count_messages(metric: Any, messages: Sequence[Message]) -> None:
-    for name, count in tally(list(map(_experiment, messages))).items():
+    for name, count in count_each(list(map(_experiment, messages))).items():
         _series(metric, name).inc(count)
 
 

@@ -13,7 +13,7 @@ from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.events import NewEvents
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.intake import hide_erased
-from upperhand.ledger.output import NO_ARM, UNAVAILABLE, add_lists, encode, selections_of
+from upperhand.ledger.output import NO_ARM, UNAVAILABLE, copies_for_kafka, encode, selections_of
 from upperhand.ledger.selections import GIVEN_HEADER
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import Output, commit
@@ -146,10 +146,8 @@ class HttpBatcher:
                 selection.reason = UNAVAILABLE
         self._answer(calls, selections, list(map(encode, selections)))
 
-        add_lists(selections, events["experiment"], new.arms, new.exclude, rosters)
-        for selection, user in zip(selections, new.users, strict=True):
-            selection.user = user
-        copies = list(map(encode, selections))
+        lists = new.arms, new.exclude
+        copies = copies_for_kafka(selections, events["experiment"], new.users, lists, rosters)
         given = [copy for copy, s in zip(copies, selections, strict=True) if s.arm]
         for_the_ledger = RecordSet(
             self._topics.requests, given, headers=[[GIVEN_HEADER]] * len(given)
