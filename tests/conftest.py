@@ -13,6 +13,7 @@ import pytest
 
 from tests.scheduling import without_kafka
 from tests.support import Service
+from tests.support.browser import chromium, reset
 from tests.support.rig import rigged
 from upperhand import local
 from upperhand.runtime.health import health
@@ -44,6 +45,19 @@ def prometheus():
     """Call it with the addresses to scrape."""
     with contextlib.ExitStack() as servers:
         yield lambda *targets: servers.enter_context(local.Prometheus(targets))
+
+
+@pytest.fixture(scope="module")
+def _chromium():
+    with chromium() as driver:
+        yield driver
+
+
+@pytest.fixture
+def browser(_chromium):
+    """A Selenium driver on a blank page. The tests of one file share its process."""
+    reset(_chromium)
+    return _chromium
 
 
 @pytest.fixture(autouse=True)
