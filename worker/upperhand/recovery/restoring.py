@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from upperhand.ledger import imports
+from upperhand.ledger.capacity import Capacity
 from upperhand.ledger.events import PUBLISHED, unpack
 from upperhand.ledger.judge import closing_time
 from upperhand.ledger.keys import record_keys
+from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.outbox import drain
 from upperhand.ledger.output import OVERLOADED
 from upperhand.ledger.partitions import partition_name
 from upperhand.ledger.selections import decode_selections, recorded_selections, selection_events
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
 from upperhand.messages import Selection, to_milliseconds
-from upperhand.store.ledger import Progress, Stale
+from upperhand.store.ledger import LedgerChanged, Progress, Stale
 from upperhand.streaming.clients import KafkaClients
 
 BATCH_EVENTS = 4000
@@ -55,6 +58,20 @@ def _closing_time_of(selection: Selection, session: Session) -> int:
     opened = to_milliseconds(selection.time)
     window = session.experiments[selection.experiment].record.window_at(opened)
     return int(closing_time(opened + window))
+
+
+async def finish_replaced(clients: KafkaClients, session: Session, name: str) -> None:
+    """Publishes the outbox of the ledger with this name, if the session's has taken its place.
+
+    Its requests will be read again. Call this before `reopen_recent`, or they get a second arm.
+    """
+    if name != session.mirror.ledger.name:
+        # Whoever discards a ledger has published its outbox first.
+        with suppress(LedgerChanged):
+            mirror = await Mirror.load(session.mirror.store, name)
+            old = Session(mirror, session.control, session.clock, Capacity(0))
+            async with clients.publisher() as publisher:
+                await drain(old, 0, publisher.publish, clients.config.topics)
 
 
 async def reopen_recent(clients: KafkaClients, session: Session) -> None:

@@ -95,6 +95,7 @@ class Supervisor:
                 mirror = await self._open()
             session = Session(mirror, self._control, self._clock, self._capacity)
             await session.follow_control()
+            await restoring.finish_replaced(self._clients, session, failed.mirror.ledger.name)
             await restoring.reopen_recent(self._clients, session)
             await restoring.restore_imports(self._clients, session)
         return session
