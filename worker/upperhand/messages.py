@@ -1,8 +1,9 @@
 """The JSON messages on the topics and over HTTP. The schemas are generated from these types."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
 
 from upperhand.runtime import limits
@@ -13,6 +14,22 @@ User = Annotated[str, Meta(max_length=limits.NAME_LENGTH)] | int
 Arms = Annotated[list[Name], Meta(max_length=limits.ARMS_IN_REQUEST)]
 Propensity = Annotated[float, Meta(gt=0, le=1)]
 RewardValue = Annotated[float, Meta(ge=-limits.REWARD, le=limits.REWARD)]
+Position = Annotated[int, Meta(ge=1, le=limits.SLATE)]
+Positions = Annotated[list[Position], Meta(max_length=limits.SLATE)]
+Slate = Annotated[list[Name], Meta(min_length=1, max_length=limits.SLATE)]
+Context = dict[str, str | int | float | bool | list[str | int] | None]
+
+
+def _opt_in(field_type: Any) -> Meta:
+    """Such a field may hold anything, until `inputs.features` finds its feature turned on."""
+    return Meta(extra_json_schema=msgspec.json.schema(field_type | None))
+
+
+OptInName = Annotated[Any, _opt_in(Name)]
+OptInPosition = Annotated[Any, _opt_in(Position)]
+OptInPositions = Annotated[Any, _opt_in(Positions)]
+OptInSlate = Annotated[Any, _opt_in(Slate)]
+OptInContext = Annotated[Any, _opt_in(Context)]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -33,13 +50,28 @@ def to_milliseconds(time: datetime) -> int:
 
 
 class Request(Struct, omit_defaults=True, gc=False):
-    """Asks for an arm. `id` is fresh for each decision; `arms` and `exclude` narrow the choice."""
+    """Asks for an arm. `id` is fresh for each decision; `arms` and `exclude` narrow the choice.
+
+    `context`, `default` and `count` are read only in an experiment that has `context`,
+    `baseline = "request"` and `slate`.
+    """
 
     experiment: Name
     id: Name
     user: User | None = None
     arms: Arms | None = None
     exclude: Arms | None = None
+    context: OptInContext = None
+    default: OptInName = None
+    count: OptInPosition = None
+
+
+class Place(Struct, omit_defaults=True, gc=False):
+    """One position of a slate, and the chance that this arm had of being drawn for it."""
+
+    arm: str
+    propensity: float
+    affinity: float | None = None
 
 
 class Selection(Struct, omit_defaults=True, gc=False):
@@ -48,7 +80,9 @@ class Selection(Struct, omit_defaults=True, gc=False):
     With no arm to offer, `arm` and `propensity` are null and `reason` says why. `model` is the
     version that personalised the choice, and `affinity` its estimate of this user's taste for the
     arm, where 1 is average. `eligible` is the number of arms that could have been drawn.
-    `arms` and `exclude` stand on the topic for a request over HTTP, which Kafka does not have.
+    `sticky` marks an arm that the user kept. `suggested` is what the policy would have shown in
+    place of the baseline. In a `slate`, `arm` and `propensity` repeat the first place. `arms`,
+    `exclude` and `context` stand on the topic for a request over HTTP, which Kafka does not have.
     """
 
     experiment: str
@@ -65,22 +99,34 @@ class Selection(Struct, omit_defaults=True, gc=False):
     reason: str | None = None
     arms: list[str] | None = None
     exclude: list[str] | None = None
+    context: Context | None = None
+    sticky: bool = False
+    suggested: str | None = None
+    slate: list[Place] | None = None
 
 
 class Impression(Struct, omit_defaults=True, gc=False):
-    """Says that a decision was shown. One that names its `arm` needs no request."""
+    """Says that a decision was shown. One that names its `arm` or `slate` needs no request.
+
+    `positions` are the places of a slate that were shown, counted from 1. Absent means all.
+    """
 
     experiment: Name
     id: Name
     arm: Name | None = None
     user: User | None = None
     propensity: Propensity | None = None
+    context: OptInContext = None
+    positions: OptInPositions = None
+    slate: OptInSlate = None
 
 
 class Reward(Struct, omit_defaults=True, gc=False):
     """What a decision earned. For clicks `reward` is optional and defaults to 1.
 
     In a rating experiment, `user`, `arm` and `reward` with no `id` are a rating with no decision.
+    With `rewards_by = "user"`, a `user` may stand in place of the `id`. A reward with a `metric`
+    counts toward that metric alone. In a slate, a reward names its `position` or its `arm`.
     """
 
     experiment: Name
@@ -89,6 +135,8 @@ class Reward(Struct, omit_defaults=True, gc=False):
     reward_id: Name | None = None
     user: User | None = None
     arm: Name | None = None
+    metric: OptInName = None
+    position: OptInPosition = None
 
 
 Message = Request | Impression | Reward
@@ -100,12 +148,12 @@ MESSAGE_TYPES: dict[str, type[Message]] = {
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
-    """A closed pull, identified by `experiment`, `id` and `time`.
+    """A closed pull, identified by `experiment`, `id`, `time` and, in a slate, `position`.
 
     `reward` is null for a rating that never came. `policy` is absent when the arm was chosen
     elsewhere; `selected` then names the arm that was selected, if there was one. `eligible` is
     the number of arms that could have been drawn, and `arms` and `exclude` are the request's.
-    `unprompted` marks a rating with no decision.
+    `unprompted` marks a rating with no decision. A metric that `metrics` lacks was 0.
     """
 
     experiment: str
@@ -125,6 +173,11 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     selected: str | None = None
     imported: bool = False
     unprompted: bool = False
+    context: Context | None = None
+    sticky: bool = False
+    suggested: str | None = None
+    metrics: dict[str, float] | None = None
+    position: int | None = None
 
 
 class Rejected(Struct, omit_defaults=True, gc=False):

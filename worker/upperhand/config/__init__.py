@@ -1,6 +1,6 @@
 """The configuration: one TOML file, overridden by environment variables and secret files."""
 
-from upperhand.config.experiments import Experiment, Input
+from upperhand.config.experiments import Experiment, Input, Metric
 from upperhand.config.loading import load_config, make_config
 from upperhand.config.servers import Http, Kafka, Log, Redis
 from upperhand.config.settings import Config, Topics
@@ -13,6 +13,7 @@ __all__ = [
     "Input",
     "Kafka",
     "Log",
+    "Metric",
     "Redis",
     "Topics",
     "load_config",

@@ -22,6 +22,33 @@ class Arm(Section):
         return value if isinstance(value, dict | Arm) else {"name": value}
 
 
+class Metric(Section):
+    """An `[experiments.NAME.metrics.METRIC]` section."""
+
+    reward_type: Literal["click", "amount"] = Field("click", description="`amount` needs `max`.")
+    max: float | None = Field(None, gt=0, le=limits.REWARD, description="The cap on an amount.")
+    better: Literal["higher", "lower"] = Field("higher", description="Which way is good.")
+    tolerance: float | None = Field(
+        None, ge=0, description="Pause an arm that is surely worse by more than this share."
+    )
+
+    @property
+    def low(self) -> float:
+        return 0.0
+
+    @property
+    def high(self) -> float:
+        return 1.0 if self.max is None else self.max
+
+    @model_validator(mode="after")
+    def _fits_its_reward_type(self) -> Self:
+        if self.reward_type == "amount" and self.max is None:
+            raise ValueError('reward_type "amount" needs max')
+        if self.reward_type == "click" and self.high != 1:
+            raise ValueError('max does not apply to reward_type "click"')
+        return self
+
+
 class Experiment(Section):
     """An `[experiments.NAME]` section."""
 
@@ -54,7 +81,26 @@ class Experiment(Section):
     history_weight: float = Field(
         1000, ge=0, description="The most pulls that an arm's imported history weighs."
     )
-    holdout: float = Field(0.0, ge=0, le=1, description="Share of users who get an even split.")
+    holdout: float = Field(0.0, ge=0, le=1, description="Share of users who get the baseline.")
+    baseline: Name = Field(
+        "even",
+        description="What the holdout gets: `even`, an arm, or `request` for its `default`.",
+    )
+    sticky: Duration | None = Field(
+        None, description="A user keeps their arm until this long after their last request."
+    )
+    rewards_by: Literal["id", "user"] = Field(
+        "id", description="With `user`, a reward may name a `user` in place of an `id`."
+    )
+    metrics: dict[Name, Metric] = Field(
+        {}, max_length=limits.METRICS, description="What is measured besides the reward, by name."
+    )
+    slate: int | None = Field(
+        None, ge=1, le=limits.SLATE, description="How many distinct arms a decision has at most."
+    )
+    context: bool | Annotated[list[Name], Field(max_length=limits.CONTEXT_KEYS)] = Field(
+        False, description="`true` reads the messages' `context`. A list names the keys to use."
+    )
     retrain_every: Duration = Field(
         "1h",  # type: ignore[assignment]
         description="How often the model is retrained.",
@@ -70,6 +116,10 @@ class Experiment(Section):
     @property
     def high(self) -> float:
         return 1.0 if self.max is None else self.max
+
+    @property
+    def baseline_arm(self) -> str | None:
+        return None if self.baseline in ("even", "request") else self.baseline
 
     @field_validator("policy")
     @classmethod
@@ -95,6 +145,17 @@ class Experiment(Section):
             if arm.unit_reward != 1 and self.reward_type != "click":
                 raise ValueError("unit_reward applies to clicks only")
             seen.add(arm.name)
+        return self
+
+    @model_validator(mode="after")
+    def _features_fit_together(self) -> Self:
+        if self.slate and (self.sticky or self.baseline != "even"):
+            raise ValueError("sticky and baseline are for one arm, so they do not apply to a slate")
+        if self.rewards_by == "user" and self.reward_type == "rating":
+            raise ValueError("rewards_by does not apply to ratings, which name a user and an arm")
+        is_listed = self.arms is None or self.baseline in [arm.name for arm in self.arms]
+        if self.baseline_arm and not is_listed:
+            raise ValueError("baseline must be even, request or one of the arms")
         return self
 
 
