@@ -46,8 +46,16 @@ def stored(table):
 
 def test_every_field_of_an_outcome_comes_back():
     assert set(Outcome.__struct_fields__) - set(SCHEMA.names) == {"experiment"}
-    tables, unusable = decode_outcomes(records([FULL, BARE]))
-    assert outcomes_of("shop", assemble(stored(tables["shop"]))) == [FULL, BARE]
+    newer = Outcome(
+        *("shop", "d3", "red", 1.0, TIME),
+        context={"land": "nø", "age": 3, "tags": ["a"]},
+        sticky=True,
+        suggested="blå",
+        metrics={"refund": 2.5, "unsubscribe": 1.0},
+        position=2,
+    )
+    tables, unusable = decode_outcomes(records([FULL, BARE, newer]))
+    assert outcomes_of("shop", assemble(stored(tables["shop"]))) == [FULL, BARE, newer]
     assert not unusable
 
 
@@ -65,7 +73,7 @@ def test_a_stored_segment_of_each_format_opens_and_matches_its_repeats(version):
 
 def test_columns_are_found_by_name_and_those_that_a_segment_lacks_are_null():
     table = table_of([FULL]).drop_columns(["policy", "arms", "holdout"])
-    table = table.select(table.column_names[::-1]).add_column(0, "position", [[3]])
+    table = table.select(table.column_names[::-1]).add_column(0, "from_the_future", [[3]])
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)

@@ -11,7 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Meta
 
-from upperhand.messages import Outcome, Propensity, RewardValue, to_milliseconds, to_time
+from upperhand.messages import (
+    Context,
+    Outcome,
+    Position,
+    Propensity,
+    RewardValue,
+    to_milliseconds,
+    to_time,
+)
 from upperhand.runtime import limits
 from upperhand.runtime.sequences import grouped
 from upperhand.runtime.user_keys import text_keys, user_keys
@@ -22,6 +30,7 @@ _Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
 _Text = Annotated[str, Meta(max_length=limits.NAME_LENGTH)]
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
 _Names = Annotated[list[_Name], Meta(max_length=limits.ARMS_IN_REQUEST)]
+_Metrics = Annotated[dict[_Name, RewardValue], Meta(max_length=limits.METRICS)]
 
 # For each field of an outcome, its column's type and the values that the log takes.
 _FIELDS: dict[str, tuple[pa.DataType, Any]] = {
@@ -41,6 +50,11 @@ _FIELDS: dict[str, tuple[pa.DataType, Any]] = {
     "selected": (_CODED, _Name | None),
     "imported": (pa.bool_(), bool),
     "unprompted": (pa.bool_(), bool),
+    "context": (pa.string(), Context | None),  # as JSON
+    "sticky": (pa.bool_(), bool),
+    "suggested": (_CODED, _Name | None),
+    "metrics": (pa.map_(pa.string(), pa.float64()), _Metrics | None),
+    "position": (pa.int32(), Position | None),
 }
 SCHEMA = pa.schema(
     [(name, arrow_type) for name, (arrow_type, _) in _FIELDS.items()]
@@ -152,6 +166,11 @@ def _table(fields: dict[str, list[Any]], times: Any, entered: Any) -> pa.Table:
         "identity": identities(fields["id"], times),
         "user_key": user_keys(fields["user"]),
     }
+    if any(contexts := fields["context"]):
+        texts = [msgspec.json.encode(context) if context else None for context in contexts]
+        columns["context"] = pa.array(texts, pa.string())
+    else:
+        columns["context"] = pa.nulls(len(times), pa.string())
     for name in _FIELDS.keys() - columns.keys():
         arrow_type = SCHEMA.field(name).type
         if arrow_type == _CODED:
@@ -166,7 +185,9 @@ def outcomes_of(experiment: str, table: pa.Table) -> list[Outcome]:
     for field in msgspec.structs.fields(Outcome):
         if not field.required and field.default is not None:  # older segments may lack its column
             columns[field.name] = columns[field.name].fill_null(field.default)
-    return [
-        Outcome(experiment, **row | {"time": to_time(row["time"])})
-        for row in pa.table(columns).to_pylist()
-    ]
+    rows = pa.table(columns).to_pylist()
+    for row in rows:
+        row["time"] = to_time(row["time"])
+        row["context"] = row["context"] and msgspec.json.decode(row["context"])
+        row["metrics"] = dict(row["metrics"]) if row["metrics"] else None
+    return [Outcome(experiment, **row) for row in rows]
