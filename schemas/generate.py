@@ -25,16 +25,22 @@ SECTIONS = {
 
 
 def components(names):
-    return msgspec.json.schema_components([getattr(messages, name) for name in names])[1]
+    types = [getattr(messages, name) for name in names]
+    return msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")[1]
+
+
+def schema_of(name):
+    schemas = msgspec.json.schema(getattr(messages, name))["$defs"]
+    return schemas.pop(name) | ({"$defs": schemas} if schemas else {})
 
 
 def content(description, schema):
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
-def one_or_many(name):
+def one_or_many(name, most=limits.LIST_MESSAGES):
     one = {"$ref": f"#/components/schemas/{name}"}
-    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": limits.LIST_MESSAGES}]}
+    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": most}]}
 
 
 def just(field, json_type):
@@ -58,6 +64,27 @@ def post(name, summary, takes, answers):
             "security": [{"token": []}, {}],
             "requestBody": content("One, or a list.", one_or_many(takes)) | {"required": True},
             "responses": dict(sorted((errors | answers).items())),
+        }
+    }
+
+
+def track():
+    refusals = {
+        "400": "An event cannot be used. Nothing of the call was.",
+        "403": "`http.origins` lacks the page's origin, or the ticket is not genuine.",
+        "410": "The window of the ticket's decision has ended.",
+        "413": "The body is too large.",
+        "503": "Kafka did not confirm. Send it again.",
+    }
+    answers = {"202": content("Kafka has it.", just("accepted", "integer"))}
+    answers |= {status: content(text, just("error", "string")) for status, text in refusals.items()}
+    takes = content("One, or a list.", one_or_many("PageEvent", limits.TRACK_EVENTS))
+    return {
+        "post": {
+            "operationId": "track",
+            "summary": "Report an impression or a click from a web page",
+            "requestBody": takes | {"required": True},
+            "responses": answers,
         }
     }
 
@@ -87,12 +114,16 @@ def openapi():
             "/v1/select": post("select", "Choose an arm", "Request", selected),
             "/v1/impressions": post("impressions", "Report what was shown", "Impression", sent),
             "/v1/rewards": post("rewards", "Report what was earned", "Reward", sent),
+            "/v1/fallbacks": post(
+                "fallbacks", "Report an arm used in place of an answer", "Fallback", sent
+            ),
+            "/v1/track": track(),
             "/metrics": get("metrics", "Prometheus metrics", good="In the text format."),
             "/healthz": get("healthz", "Liveness", good="Alive.", bad="A loop has stalled."),
             "/readyz": get("readyz", "Readiness", good="Ready.", bad="What it waits for."),
         },
         "components": {
-            "schemas": components(MESSAGES[:4]),
+            "schemas": components([*MESSAGES[:4], "Fallback", "PageEvent"]),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -117,7 +148,7 @@ def table_of(section: type[BaseModel]):
 
 def files():
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    documents = {f"{name.lower()}.json": dialect | components([name])[name] for name in MESSAGES}
+    documents = {f"{name.lower()}.json": dialect | schema_of(name) for name in MESSAGES}
     documents["openapi.json"] = openapi()
     texts = {
         ROOT / "schemas" / name: json.dumps(d, indent=2) + "\n" for name, d in documents.items()

@@ -1,7 +1,7 @@
 """The JSON messages on the topics and over HTTP. The schemas are generated from these types."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -83,6 +83,7 @@ class Selection(Struct, omit_defaults=True, gc=False):
     `sticky` marks an arm that the user kept. `suggested` is what the policy would have shown in
     place of the baseline. In a `slate`, `arm` and `propensity` repeat the first place. `arms`,
     `exclude` and `context` stand on the topic for a request over HTTP, which Kafka does not have.
+    With `http.origins` set, `ticket` lets a web page report the impression and the click.
     """
 
     experiment: str
@@ -103,6 +104,7 @@ class Selection(Struct, omit_defaults=True, gc=False):
     sticky: bool = False
     suggested: str | None = None
     slate: list[Place] | None = None
+    ticket: str | None = None
 
 
 class Impression(Struct, omit_defaults=True, gc=False):
@@ -145,6 +147,28 @@ MESSAGE_TYPES: dict[str, type[Message]] = {
     "impression": Impression,
     "reward": Reward,
 }
+
+
+class Fallback(Impression, kw_only=True):
+    """Says that a caller had no answer to a request, and used this `arm` or `slate` instead.
+
+    It counts as an impression if it was `shown`, or if the experiment counts on selection. `age`
+    is the seconds since the request; a fallback that is older than the window is ignored.
+    """
+
+    age: Annotated[float, Meta(ge=0)]
+    shown: bool = False
+
+
+class PageEvent(Struct, omit_defaults=True, gc=False):
+    """What a web page reports with a selection's `ticket`. A slate's click needs a `position`."""
+
+    ticket: str
+    event: Literal["impression", "click"]
+    position: Position | None = None
+
+
+PageEvents = Annotated[list[PageEvent], Meta(max_length=limits.TRACK_EVENTS)]
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):

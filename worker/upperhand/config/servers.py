@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
-from upperhand.config.values import Duration, HostPort, HostPorts, Section
+from upperhand.config.values import Duration, HostPort, HostPorts, Origins, Section
 
 _URL_OPTIONS = (
     *("db", "username", "password", "client_name"),
@@ -111,6 +111,9 @@ class Http(Section):
     trainer_bind: HostPort = Field("127.0.0.1:6067", description="The trainer's address.")
     token: SecretStr | None = Field(
         None, min_length=1, description="Bearer token for `/v1`. Required off loopback."
+    )
+    origins: Origins = Field(
+        [], description="The web origins that may call `/v1/track`. Selections then get a `ticket`."
     )
     deadline: Duration = Field(
         "0.25s",

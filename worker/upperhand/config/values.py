@@ -1,9 +1,18 @@
 """The types of value that settings have."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    AnyUrl,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+)
 from pydantic_settings import NoDecode
 
 from upperhand.runtime import limits
@@ -43,6 +52,14 @@ def _checked_address(text: str) -> str:
     return text
 
 
+def _as_origin(text: str) -> str:
+    """As a browser spells it: in lower case, and without the scheme's usual port."""
+    if re.fullmatch(r"[\w+.-]+://[^/?#@*]+/?", text):
+        with suppress(ValueError):
+            return str(AnyUrl(text)).removesuffix("/")
+    raise ValueError('expected an origin with no path and no *, such as "https://shop.example"')
+
+
 def _as_list(value: object) -> object:
     """An environment variable holds a list as `a,b` or as `["a", "b"]`."""
     return re.findall(r"[^\s,\"]+", value.strip("[]")) if isinstance(value, str) else value
@@ -56,6 +73,8 @@ Duration = Annotated[
 ]
 HostPort = Annotated[str, AfterValidator(_checked_address)]
 HostPorts = Annotated[list[HostPort], NoDecode, BeforeValidator(_as_list)]
+Origin = Annotated[str, AfterValidator(_as_origin)]
+Origins = Annotated[list[Origin], NoDecode, BeforeValidator(_as_list)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Bound = Annotated[float, Field(ge=-limits.REWARD, le=limits.REWARD)]

@@ -27,7 +27,7 @@ class ControlFollower:
     """
 
     def __init__(self, clients: KafkaClients) -> None:
-        self.state = ControlState()
+        self.state, self.config = ControlState(), clients.config
         self._clients, self._reader = clients, clients.reader()
         self._partition = Partition(clients.config.topics.control, 0)
         self._decoder = Decoder()

@@ -33,6 +33,18 @@ class LedgerMark(ControlRecord, frozen=True):
     TAG = "ledger"
 
 
+class TicketKey(ControlRecord, frozen=True):
+    """A secret with which selectors sign tickets."""
+
+    TAG, KEY_FIELDS = "ticket_key", ("name",)
+
+    name: str
+    secret: bytes
+
+    def __repr__(self) -> str:
+        return f"TicketKey({self.name!r})"
+
+
 class ExperimentRecord(ControlRecord, frozen=True):
     """An experiment's settings, and what must be remembered of its earlier settings."""
 

@@ -117,6 +117,7 @@ def _propensity(value: Any) -> Any:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "reward": _number,
     "propensity": _propensity,
+    "age": _number,
     "arms": _names,
     "exclude": _names,
 }

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
+import msgspec
+
 from upperhand.inputs.checks import Unusable
 from upperhand.ledger.admission import check_message
 from upperhand.ledger.intake import ERASED_USER
-from upperhand.messages import Impression, Message, Reward
+from upperhand.messages import Fallback, Impression, Message, Reward
 from upperhand.recovery.supervisor import Supervisor
 from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
@@ -54,6 +56,16 @@ class HttpBackend:
             if not catching_up.done() or isinstance(catching_up.exception(), LedgerChanged):
                 raise Unreachable("cannot tell yet whether the experiment or arm is known")
             catching_up.result()
+
+    def impressions_of(self, fallbacks: Sequence[Fallback]) -> list[Impression]:
+        """One that is older than its window would open its decision a second time."""
+        experiments, impressions = self._supervisor.session.experiments, []
+        for fallback in fallbacks:
+            settings = experiments[str(fallback.experiment)].settings
+            is_pull = fallback.shown or settings.count_on == "selection"
+            if is_pull and fallback.age < settings.window:
+                impressions.append(msgspec.convert(fallback, Impression, from_attributes=True))
+        return impressions
 
     async def forward(self, topic: str, messages: Sequence[Impression | Reward]) -> None:
         session = self._supervisor.session

@@ -12,6 +12,7 @@ from upperhand.inputs.starts import record_starts
 from upperhand.ledger import step
 from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.session import Session
+from upperhand.ledger.tickets import ensure_ticket_key
 from upperhand.policies import warm_up
 from upperhand.recovery.checkpoints import Checkpointer, recall_sightings
 from upperhand.recovery.startup import check_eviction
@@ -27,6 +28,7 @@ from upperhand.selector.http_backend import HttpBackend
 from upperhand.selector.http_batcher import HttpBatcher
 from upperhand.selector.input_ends import InputEnds
 from upperhand.selector.model_loader import ModelLoader
+from upperhand.selector.tracking import Tracker
 from upperhand.selector.upkeep import Upkeep
 from upperhand.store.connection import Store
 from upperhand.store.ledger import LedgerChanged
@@ -35,6 +37,7 @@ from upperhand.streaming.clients import KafkaClients
 from upperhand.web.access import check_exposure
 from upperhand.web.routes import routes
 from upperhand.web.server import serving
+from upperhand.web.tracking import tracking_routes
 
 TICK = 0.5
 
@@ -59,6 +62,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         reader = await stack.enter_async_context(clients.reader(committed_only=False))
 
         supervisor, loader = Supervisor(clients, store, control, clock), ModelLoader()
+        await ensure_ticket_key(clients, control)
         await supervisor.start()
         await record_starts(clients, control)
         ends, chooser = InputEnds(config, reader, clock), Chooser(loader.models)
@@ -79,11 +83,13 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
 
         gauges = Gauges(config, loader)
         metrics.SELECTOR.register(metrics.SharedCollector(gauges.samples))
+        backend = HttpBackend(supervisor, batcher, forwarder)
+        tracker = Tracker(config.topics, supervisor, backend)
         server = serving(
             config.http,
             config.http.bind,
             metrics.SELECTOR,
-            routes(config, HttpBackend(supervisor, batcher, forwarder)),
+            [*routes(config, backend), *tracking_routes(config.http, tracker)],
             before_scrape=lambda: gauges.update(supervisor.session, app.lag()),
         )
         stack.push_async_callback(_leave_tidy, supervisor, batcher, upkeep, checkpointer)

@@ -11,6 +11,9 @@ from upperhand.config import Config, Http, parse_address
 from upperhand.runtime.errors import BadInput
 from upperhand.web.calls import Refused
 
+TRACK_PATH = "/v1/track"
+"""Its callers are web pages, which show a ticket in place of the token."""
+
 
 def check_exposure(config: Config) -> None:
     if not (config.http.token or is_loopback(config.http.bind)):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from upperhand.messages import Impression, Message, Request, Reward
+from upperhand.messages import Fallback, Impression, Message, Request, Reward
 
 
 class Backend(Protocol):
@@ -17,6 +17,9 @@ class Backend(Protocol):
 
     async def select(self, requests: list[Request]) -> list[bytes]:
         """The selections as JSON, in the requests' order, within `http.deadline`."""
+
+    def impressions_of(self, fallbacks: Sequence[Fallback]) -> list[Impression]:
+        """The impression that each fallback counts as, leaving out those that count as none."""
 
     async def forward(self, topic: str, messages: Sequence[Impression | Reward]) -> None:
         """Returns once Kafka has the messages. After `Unreachable` it may have some of them."""

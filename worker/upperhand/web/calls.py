@@ -29,7 +29,7 @@ def json_response(status: int, answer: Any) -> web.Response:
     return web.Response(body=encode(answer), status=status, content_type="application/json")
 
 
-async def read_body(call: web.Request) -> bytes:
+async def read_body(call: web.Request, most_bytes: int = limits.HTTP_BODY_BYTES) -> bytes:
     """The whole body, decompressed. Raises `Refused`."""
     connection, content = cast(Connection, call.protocol), call.content
     inflates, chunks, size = "Content-Encoding" in call.headers, [], 0
@@ -39,8 +39,8 @@ async def read_body(call: web.Request) -> bytes:
                 connection.connections.receiving(connection, 0)
             chunks.append(await content.readany())
             size += len(chunks[-1])
-            if size > limits.HTTP_BODY_BYTES:
-                raise Refused(413, f"the body exceeds {limits.HTTP_BODY_BYTES} bytes")
+            if size > most_bytes:
+                raise Refused(413, f"the body exceeds {most_bytes} bytes")
             if inflates:
                 connection.connections.receiving(connection, len(chunks[-1]))
         if error := content.exception():

@@ -14,7 +14,7 @@ from upperhand.config import Config
 from upperhand.inputs.checks import Unusable, decode_one, may_hold_long_integer
 from upperhand.inputs.records import TooManyMessages, is_list, split_list
 from upperhand.inputs.values import M, MessageReader
-from upperhand.messages import Impression, Request, Reward
+from upperhand.messages import Fallback, Impression, Request, Reward
 from upperhand.runtime import limits
 from upperhand.runtime.errors import Unreachable
 from upperhand.web.access import check_token
@@ -29,6 +29,9 @@ def routes(config: Config, backend: Backend) -> list[web.RouteDef]:
         metrics.HTTP_LATENCY.observe(time.perf_counter() - started)
         return list(map(msgspec.Raw, selections))
 
+    async def fall_back(fallbacks: list[Any]) -> None:
+        await backend.forward(topics.impressions, backend.impressions_of(fallbacks))
+
     topics = config.topics
     handlers: dict[str, _Route[Any]] = {
         "select": _Route(Request, select, config, backend),
@@ -36,6 +39,7 @@ def routes(config: Config, backend: Backend) -> list[web.RouteDef]:
             Impression, partial(backend.forward, topics.impressions), config, backend
         ),
         "rewards": _Route(Reward, partial(backend.forward, topics.rewards), config, backend),
+        "fallbacks": _Route(Fallback, fall_back, config, backend),
     }
     return [web.post(f"/v1/{name}", route.handle) for name, route in handlers.items()]
 
