@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
@@ -115,6 +116,10 @@ def test_times_are_read_however_they_are_spelled(read):
         *("2024-01-31 01:30:00.000 America/Los_Angeles", "2024-01-31 01:30:00 -0800 PST"),
         *("2024-01-31T01:30:00-08:00[America/Los_Angeles]", "2024-01-31-09.30.00.000000"),
         *("31-JAN-24 09.30.00.000000000 AM", '"Wed, 31 Jan 2024 09:30:00 GMT"', "1.7066934E9"),
+        *('"January 31, 2024, 9:30 AM"', '"Jan 31, 2024, 9:30:00 AM"', "Jan 31 2024  9:30AM"),
+        *("20240131T093000Z", "Wed Jan 31 09:30:00 UTC 2024", "31/Jan/2024:01:30:00 -0800"),
+        *('"2024-01-31 09:30:00,000"', "2024-01-31 02:30:00 PDT", "2024-01-31 11:30:00 CEST"),
+        "2024-01-31 10:30:00 +0100 BST",
     ]
     rows = read("arm,reward,time\n" + "\n".join(f"{n},1,{t}" for n, t in enumerate(spellings)))
     assert [row["time"] for row in rows] == [1_706_693_400_000_000] * len(spellings)
@@ -129,6 +134,28 @@ def test_a_mapping_chooses_ignores_and_reaches_into_json(read):
     assert read("id,arm,x,y\n1,no,a,1", "arm=X", "reward=y", "id=") == [{"arm": "a", "reward": 1}]
     nested = '{"arm": "a", "it\'s/~": {"paid": 2}}'
     assert read(nested, "reward=it's/~.paid") == [{"arm": "a", "reward": 2}]
+
+
+@pytest.mark.parametrize("form", ["JSON", "CSV", "Parquet", "Parquet with text"])
+def test_a_mapping_leads_through_records_lists_and_json_in_strings(tmp_path, form):
+    contexts = [[{"id": "ann"}], None]
+    if form != "Parquet":
+        contexts = [json.dumps(contexts[0]), "not JSON"]
+    table, path = pa.table({"arm": ["a", "b"], "reward": [1, 0], "c": contexts}), tmp_path / "rows"
+    if form == "JSON":
+        path.write_text("\n".join(map(json.dumps, table.to_pylist())))
+    else:
+        (pa.csv.write_csv if form == "CSV" else pq.write_table)(table, path)
+    assert read_rows(path, {"user": "c.0.id"})["user"].to_pylist() == ["ann", None]
+    with pytest.raises(BadInput, match="holds lists or records, not one user"):
+        read_rows(path, {"user": "c.0"})
+    with pytest.raises(BadInput, match=r"no column 'c\.0\.name'"):
+        read_rows(path, {"user": "c.0.name"})
+
+
+def test_a_propensity_may_be_a_percentage(read):
+    rows = read("arm;reward;propensity\na;1;25%\nb;0;12,5 %")
+    assert [row["propensity"] for row in rows] == [0.25, 0.125]
 
 
 def test_a_nested_column_that_no_row_has_is_refused(read):
@@ -196,6 +223,12 @@ def test_bad_rows_are_counted_and_named_by_their_line(read):
         ('arm,reward\na,"1,25,0.5"', "line 2: reward"),
         ("arm,reward\na,10\nb,5.5\nTotal,15.5\n,\n", "1 bad row: line 4: it is a totals row"),
         ("user,arm,reward\nu,a,10\nGrand total,,10", "line 3: it is a totals row"),
+        ("arm,reward\nGrand total,15\na,10\nb,5", "line 2: it is a totals row"),
+        ("arm;reward\na;1.250,75\nb;3\nGesamt;1.253,75", "line 4: it is a totals row"),
+        ("arm,reward\na,10\nb,5\nTotal (2 rows),15", "line 4: it is a totals row"),
+        ("arm,reward,time\na,1,2024-07-31 10:30:00 BST", "unclear zone"),
+        ('// an export\n{"arm": "a", "reward": 1}', "line 1: it is not JSON"),
+        (b"Obj\x01\x04\x14avro.codec\xff", "an Avro file"),
         ("1::2::5::978300000", "no header, the columns are 1, 2, 3"),
         ("arm,reward,propensity\na,1,0", "above 0"),
         (f"arm,reward\n{'a' * 257},1", "over 256 characters"),
@@ -317,6 +350,11 @@ def test_the_names_of_partition_folders_are_columns(folder):
     assert read_rows(folder(parts)).to_pydict() == {"arm": ["a/b", "c"], "reward": [1, 0]}
 
 
+def test_a_json_part_may_omit_a_field_that_is_always_null_in_it(folder):
+    parts = {"0": '{"arm": "a", "reward": 1}', "1": '{"arm": "b", "reward": 0, "user": "u"}'}
+    assert read_rows(folder(parts))["user"].to_pylist() == [None, "u"]
+
+
 def test_one_part_settles_the_order_of_dates_in_the_others(folder):
     parts = {"0": "arm,reward,date\na,1,02/01/2024", "1": "arm,reward,date\na,1,31/01/2024"}
     assert read_rows(folder(parts))["time"].to_pylist() == [1_704_153_600e6, 1_706_659_200e6]
@@ -326,6 +364,7 @@ def test_one_part_settles_the_order_of_dates_in_the_others(folder):
     ("parts", "cause"),
     [
         ({"_SUCCESS": ""}, "no file with rows"),
+        ({"a.csv": CLEAN, "_delta_log/0.json": "{}"}, "also hold deleted and replaced rows"),
         ({"a.csv": CLEAN, "b.csv": "arm,reward\na,1"}, "only one of a.csv and b.csv .* user"),
         ({"a.csv": CLEAN, "b.csv": CLEAN + "u,a,x"}, "b.csv: 1 bad row: line 4"),
     ],

@@ -12,7 +12,11 @@ CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 OTHER_TIMES = [
     *("%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d-%H.%M.%S.%f"),
     *("%d-%b-%y %I.%M.%S.%f %p", "%a, %d %b %Y %H:%M:%S GMT", "%a, %d %b %Y %H:%M:%S %z"),
+    *("%B %d, %Y, %I:%M %p", "%b %d, %Y, %I:%M:%S %p", "%b %d %Y %I:%M%p", "%Y%m%dT%H%M%SZ"),
+    *("%a %b %d %H:%M:%S UTC %Y", "%d/%b/%Y:%H:%M:%S %z", "%Y-%m-%d %H:%M:%S,%g"),
 ]
+# DuckDB knows only the winter's names for these zones.
+SUMMER_ZONES = {"PDT": "-07", "MDT": "-06", "CDT": "-05", "EDT": "-04", "CEST": "+02"}
 DIGITS_ONLY = ["%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
 POINT_ZERO = r"^(0|-?[1-9]\d*)\.0+$"
 _CURRENCY = r"^(-?)(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}\b)\pZ*|\pZ*\p{Sc}$|\pZ+[A-Z]{3}$"
@@ -50,14 +54,25 @@ def number(text: str, thousands: str = "", decimal_comma: bool = False) -> str:
     return f"coalesce({plain}, try_cast({rewritten} AS DOUBLE))"
 
 
+def share(text: str) -> str:
+    """A number, or a percentage as a spreadsheet saves it."""
+    percent = number(f"rtrim({text}, '% \xa0')")
+    return f"CASE WHEN suffix({text}, '%') THEN {percent} / 100 ELSE {number(text)} END"
+
+
 def time(text: str, spelling: Spelling) -> str:
     """Microseconds since 1970."""
     count = f"try_cast({text} AS DOUBLE)"
     spellings = [date + clock for date in spelling.dates for clock in CLOCKS] + OTHER_TIMES
     # Warehouses put a space before the offset, and Java puts the zone's name after it.
     compact = rf"regexp_replace({text}, ' ?(Z|[+-]\d\d:?\d\d| [+-]\d\d)( [A-Z]+|\[.*\])?$', '\1')"
-    # The first pattern keeps 01/02/03 from passing as a day of the year 1.
+    for zone, offset in SUMMER_ZONES.items():
+        compact = f"replace({compact}, ' {zone}', '{offset}')"
+    # DuckDB takes BST for Bangladesh's time, where most who write it mean Britain's.
+    # The pattern of a year keeps 01/02/03 from passing as a day of the year 1.
     return rf"""CASE
+        WHEN suffix({text}, ' BST') AND NOT regexp_matches({text}, ' ?[+-]\d\d:?\d\d BST$')
+        THEN NULL
         WHEN regexp_matches({text}, '^\d\d\d\d[-/]') THEN epoch_us(coalesce(
             try_cast({text} AS TIMESTAMPTZ),
             try_cast(regexp_replace({compact}, ' ([+-]\d\d)$', '\1') AS TIMESTAMPTZ),

@@ -7,11 +7,17 @@ from urllib.parse import unquote
 from upperhand.runtime.errors import BadInput
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = ("_delta_log", ".hoodie")
 
 
 def find_parts(path: Path) -> dict[Path, dict[str, str]]:
     """Each part, in order of name, with the columns that folders such as `date=2024-01-31` give."""
     if path.is_dir():
+        if any((path / name).is_dir() for name in _TABLE_LOGS):
+            raise BadInput(
+                "it is a Delta Lake or Hudi table, whose files also hold deleted and replaced "
+                "rows: export the table as Parquet"
+            )
         found = [part for part in path.rglob("*") if not _is_marker(part.relative_to(path))]
     elif not path.exists() and glob.has_magic(str(path)):
         matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207

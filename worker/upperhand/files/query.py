@@ -13,7 +13,11 @@ from upperhand.runtime.user_keys import NO_USER_NAMES
 MISSING = ("NULL", "null", r"\N", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None")
 BLANK = "blank"
 TOTALS = "it is a totals row: delete it"
-TOTALS_LABEL = r"(?i)^(grand |sub)?(totals?|sum):?$"
+# As spreadsheets label the row, in the languages that they are most used in.
+TOTALS_LABEL = (
+    r"(?i)^(grand |sub)?(total[se]?( général| general| geral)?|totaal|sum(me|a)?"
+    r"|gesamt(summe|ergebnis)?|ergebnis|итого|合计|总计|合計|総計|합계):?( \(.*\))?$"
+)
 AS_WRITTEN = ("arm_as_written", "user_as_written")
 EXPORT_TYPES = {
     "model": "BIGINT",
@@ -79,7 +83,7 @@ def _value(field: str, allowed: Allowed, spelling: Spelling) -> str:
     if field == "reward":
         return parsing.number(text, spelling.thousands, spelling.decimal_comma)
     if field == "propensity":
-        return parsing.number(text)
+        return parsing.share(text)
     if field == "time":
         return parsing.time(text, spelling)
     if field in spelling.whole_numbers:
@@ -109,6 +113,7 @@ def _faults(field: str, allowed: Allowed, exported: bool) -> list[tuple[str, str
         rounded = r"contains(time_text, 'E') AND regexp_matches(time_text, '^\d([.,]\d{1,6})?E\+')"
         return [
             (rounded, _LOST_DIGITS),
+            (f"{unread} AND suffix(time_text, ' BST')", "has an unclear zone: write its offset"),
             (unread, "is not a clear time: write the year first, as in 2024-01-31 09:30:00"),
             (f"{value} NOT BETWEEN 0 AND {YEAR_2200_US}", "is before 1970 or after 2199"),
         ]

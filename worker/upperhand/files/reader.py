@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -68,8 +68,8 @@ class Part:
                 if len(rows) and not bad_count:
                     totals.add(rows)
                     yield rows
-            if not bad_count and totals.ends_in_totals:
-                bad, bad_count = {int(self.good_positions()[-1]): TOTALS}, 1
+            if not bad_count and (place := totals.place()) is not None:
+                bad, bad_count = {int(self.good_positions()[place]): TOTALS}, 1
             if bad_count:
                 raise BadInput(_summary(self.name_rows(bad), bad_count))
 
@@ -160,7 +160,8 @@ def open_rows(
                 if unpacking.start_of(staged[part]).strip():
                     relations[part] = formats.relation(database, staged[part], wanted, by_folder)
         with _naming(path):
-            first = _check_alike(relations)
+            relations = _with_same_fields(relations)
+            first = next(iter(relations.values()))
             spelling = spelling_of(database, list(relations.values()))
         parts = []
         for part, relation in relations.items():
@@ -172,37 +173,40 @@ def open_rows(
         yield RowFile(path, parts, list(first.cells), first.unread_columns, spelling.ratings)
 
 
-def _check_alike(relations: Mapping[Path, Relation]) -> Relation:
-    """Returns the first, if all have the same fields."""
+def _with_same_fields(relations: Mapping[Path, Relation]) -> dict[Path, Relation]:
+    """Only a part in a format that omits nulls may lack a field that another part has."""
     if not relations:
         raise BadInput("it is empty")
-    first_path, first = next(iter(relations.items()))
+    owners = {field: path for path, relation in relations.items() for field in relation.cells}
     for path, relation in relations.items():
-        if differing := sorted(set(first.cells) ^ set(relation.cells)):
-            raise BadInput(
-                f"only one of {first_path.name} and {path.name} has a column for {differing[0]}"
-            )
-    return first
+        if (missing := sorted(owners.keys() - relation.cells)) and not relation.omits_nulls:
+            names = " and ".join(sorted([owners[missing[0]].name, path.name]))
+            raise BadInput(f"only one of {names} has a column for {missing[0]}")
+    empty = dict.fromkeys(owners, "NULL::VARCHAR")
+    return {path: replace(own, cells=empty | own.cells) for path, own in relations.items()}
 
 
 class _TotalsCheck:
-    """Finds a last row that is labelled as a total and holds the sum of the other rewards."""
+    """Finds a first or last row that is labelled as a total and holds the other rewards' sum."""
 
     def __init__(self) -> None:
         self._count, self._sum = 0, 0.0
-        self._last: dict[str, Any] = {}
+        self._ends: dict[int, dict[str, Any]] = {}
 
     def add(self, rows: pa.RecordBatch) -> None:
         self._count += len(rows)
         self._sum += pc.sum(rows["reward"], min_count=0).as_py()
-        [self._last] = rows.slice(len(rows) - 1).to_pylist()
+        first, self._ends[-1] = rows.take([0, len(rows) - 1]).to_pylist()
+        self._ends.setdefault(0, first)
 
-    @property
-    def ends_in_totals(self) -> bool:
-        if self._count < 3 or not self._last["reward"]:
-            return False
-        labelled = any(re.match(TOTALS_LABEL, str(cell)) for cell in self._last.values())
-        return labelled and math.isclose(2 * self._last["reward"], self._sum, rel_tol=0.01)
+    def place(self) -> int | None:
+        """0 for the first row, and -1 for the last."""
+        for place, row in self._ends.items() if self._count >= 3 else ():
+            labelled = any(re.match(TOTALS_LABEL, str(cell)) for cell in row.values())
+            reward = row["reward"]
+            if labelled and reward and math.isclose(2 * reward, self._sum, rel_tol=0.01):
+                return place
+        return None
 
 
 def _summary(shown: list[str], bad_count: int) -> str:

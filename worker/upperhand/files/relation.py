@@ -26,6 +26,8 @@ class Relation:
     exported: bool = False
     maybe_numbers: tuple[str, ...] = ()
     """The fields in which `12.0` may be the number 12, and not a name."""
+    omits_nulls: bool = False
+    """Whether a column leaves no trace in a file where it is always empty."""
 
     @property
     def unread_columns(self) -> list[str]:

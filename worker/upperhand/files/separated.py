@@ -8,7 +8,10 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
+from duckdb import DuckDBPyConnection
+
 from upperhand.files.headers import Wanted, is_export
+from upperhand.files.nested import inner_columns
 from upperhand.files.parsing import FALSEHOODS, TRUTHS
 from upperhand.files.query import MISSING
 from upperhand.files.relation import Relation, literal
@@ -20,17 +23,12 @@ MAX_ROWS_ABOVE_HEADER = 30
 MAX_LINE_BYTES = 2_000_000
 
 
-def relation(file: Path, wanted: Wanted) -> Relation:
+def relation(database: DuckDBPyConnection, file: Path, wanted: Wanted) -> Relation:
     csv.field_size_limit(MAX_LINE_BYTES)
     separator, skipped, header = _layout(file, wanted)
-    positions = wanted.positions(header)
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
         _check_quotes(text, separator)
         spaces = "".join(c for c in SPACES if c != separator and text.find(c.encode()) >= 0)
-    cells = {
-        field: _unguarded(f"c{at}") if is_export(header) else _trimmed(f"c{at}", spaces)
-        for field, at in positions.items()
-    }
     width = len(header)
     # Two spare columns catch the cells of a row that is too long. With a `nullstr` that no cell
     # holds, NULL marks a row that is too short.
@@ -41,6 +39,15 @@ def relation(file: Path, wanted: Wanted) -> Relation:
         delim = {literal(separator)}, quote = '"', escape = '"', nullstr = chr(1),
         null_padding = true, strict_mode = false, parallel = false,
         max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})"""
+    texts = [
+        _unguarded(f"c{at}") if is_export(header) else _trimmed(f"c{at}", spaces)
+        for at in range(width)
+    ]
+    inner = inner_columns(database, source, dict(zip(header, texts, strict=True)), wanted.mapping)
+    header, texts = [*header, *inner], [*texts, *inner.values()]
+    positions = wanted.positions(header)
+    cells = {field: texts[at] for field, at in positions.items()}
+    read = ", ".join(f"c{at}" for at in {0, *positions.values()} if at < width)
 
     def numbers() -> Iterator[int]:
         below = islice(_records(file, separator), skipped, None)
@@ -57,7 +64,7 @@ def relation(file: Path, wanted: Wanted) -> Relation:
             WHEN c{width - 1} IS NULL THEN 'it has fewer than the header''s {width} cells'
             WHEN c{width} IS NOT NULL AND trim(concat(c{width}, c{width + 1})) <> ''
             THEN 'it has more than the header''s {width} cells' END""",
-        blank=f"trim(concat({', '.join(f'c{at}' for at in positions.values())}, c0)) = ''",
+        blank=f"trim(concat({read})) = ''",
         exported=is_export(header),
         maybe_numbers=() if is_export(header) else tuple({"arm", "user"} & set(cells)),
     )
