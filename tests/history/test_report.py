@@ -43,6 +43,7 @@ def test_a_report_counts_each_outcome_once_and_finds_the_lift(site):
     assert report["arms"][ARMS[0]]["pulls"] == sum(report["timeline"]["arms"][ARMS[0]]["pulls"])
     assert report["arms"][ARMS[0]]["pulls"] == pulls
     assert report["arms"]["old"]["imported_pulls"] == 1
+    assert (report["verdict"]["state"], report["verdict"]["leader"]) == ("winner", ARMS[1])
     assert report["lift"]["verdict"] == "better"
     assert report["lift"]["low"] < 0.28 - 0.2 < report["lift"]["high"]
 
@@ -56,11 +57,11 @@ def test_a_report_counts_each_outcome_once_and_finds_the_lift(site):
 def test_arm_names_stay_text_in_the_terminal_and_the_page(site):
     site.send("outcomes", traffic(600))
     printed = site.run("report", "banner", "--html", site.folder / "report.html")
-    assert "too early" in printed and "more pulls" in printed
+    assert "too early" in printed
     assert "[red]\\x1b[2J" in printed
     page = (site.folder / "report.html").read_text()
     assert "&lt;script&gt;" in page and "<script" not in page
-    assert page.count("<svg") == 4
+    assert page.count("<figure") == 3
 
 
 def test_the_report_names_a_heavy_user_who_does_not_sway_the_comparison(site):
@@ -92,7 +93,7 @@ def test_an_arm_that_joined_during_a_sale_is_compared_with_the_others_then():
 
 def test_an_experiment_with_no_outcomes_has_a_report(site):
     printed = site.run("report", "copy", "--html", site.folder / "report.html")
-    assert "Set holdout" in printed
+    assert "no results yet" in printed and "Set holdout" in printed
     assert site.json("report", "copy")["lift"] is None
 
 

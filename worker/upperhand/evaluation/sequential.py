@@ -41,5 +41,5 @@ def margin(error: float, scale: float) -> float:
         terms: NDArray[np.float64] = np.exp(costs + z * effects)
         step = math.log(terms.sum()) * terms.sum() / float(terms @ effects)
         if step < 1e-6 * z:
-            return z * error
+            return float(z * error)
         z -= step

@@ -1,0 +1,12 @@
+"""The sections that follow the verdict and the arms, in both reports and in the console."""
+
+from upperhand.reports.sections import funnel, imported, lift, model, traffic
+from upperhand.reports.sections.source import Maker
+
+SECTIONS = (
+    Maker(traffic.section),
+    Maker(lift.section),
+    Maker(model.section),
+    Maker(imported.section),
+    Maker(funnel.section),
+)
