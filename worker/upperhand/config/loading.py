@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
-from upperhand.config.servers import Http, Kafka, Log, Redis
+from upperhand.config.kafka import Kafka
+from upperhand.config.servers import Http, Log, Redis
 from upperhand.config.settings import Config
 from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput

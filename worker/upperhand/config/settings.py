@@ -12,8 +12,10 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from upperhand.config.experiments import Experiment, Input
-from upperhand.config.servers import Http, Kafka, Log, Redis
+from upperhand.config.experiments import Experiment
+from upperhand.config.inputs import Input
+from upperhand.config.kafka import Kafka
+from upperhand.config.servers import Http, Log, Redis
 from upperhand.config.values import Duration, Name, TopicName
 from upperhand.runtime import limits
 
