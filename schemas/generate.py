@@ -89,6 +89,13 @@ def track():
     }
 
 
+def rank():
+    ranked = {"200": content("Nothing is recorded.", {"$ref": "#/components/schemas/Ranking"})}
+    route = post("rank", "Rank arms by expected reward", "RankRequest", ranked)
+    route["post"]["requestBody"] |= content("One.", {"$ref": "#/components/schemas/RankRequest"})
+    return route
+
+
 def get(name, summary, **answers):
     text = {"text/plain": {"schema": {"type": "string"}}}
     responses = {
@@ -117,13 +124,16 @@ def openapi():
             "/v1/fallbacks": post(
                 "fallbacks", "Report an arm used in place of an answer", "Fallback", sent
             ),
+            "/v1/rank": rank(),
             "/v1/track": track(),
             "/metrics": get("metrics", "Prometheus metrics", good="In the text format."),
             "/healthz": get("healthz", "Liveness", good="Alive.", bad="A loop has stalled."),
             "/readyz": get("readyz", "Readiness", good="Ready.", bad="What it waits for."),
         },
         "components": {
-            "schemas": components([*MESSAGES[:4], "Fallback", "PageEvent"]),
+            "schemas": components(
+                [*MESSAGES[:4], "Fallback", "PageEvent", "RankRequest", "Ranking"]
+            ),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }

@@ -204,6 +204,35 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     position: int | None = None
 
 
+class RankRequest(Struct, omit_defaults=True, gc=False):
+    """Asks for the best arms. `count` defaults to 10, or to all of `arms` if those are listed."""
+
+    experiment: Name
+    user: User | None = None
+    arms: Arms | None = None
+    exclude: Arms | None = None
+    count: Annotated[int, Meta(ge=1, le=limits.ARMS_IN_REQUEST)] | None = None
+
+
+class ScoredArm(Struct, gc=False):
+    """An arm, and the reward that it is expected to earn."""
+
+    arm: str
+    score: float
+
+
+class Ranking(Struct):
+    """Arms by expected reward, best first.
+
+    `model` is the version that scored them, or null if the arms' means did. `known_user` says
+    whether that model has learned this user's tastes.
+    """
+
+    arms: list[ScoredArm]
+    model: int | None
+    known_user: bool
+
+
 class Rejected(Struct, omit_defaults=True, gc=False):
     """A message that could not be used. `truncated` marks a payload that was cut to fit."""
 

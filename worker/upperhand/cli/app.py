@@ -17,6 +17,7 @@ from upperhand.cli.forget import forget
 from upperhand.cli.import_ import import_
 from upperhand.cli.models import models
 from upperhand.cli.rebuild import rebuild
+from upperhand.cli.recommend import recommend
 from upperhand.cli.report import report
 from upperhand.cli.run import run
 from upperhand.cli.shared import printable
@@ -57,6 +58,7 @@ app.command()(status)
 app.add_typer(arms, name="arms")
 app.command()(simulate)
 app.command()(fit)
+app.command()(recommend)
 app.command("import")(import_)
 app.command()(export)
 app.command()(report)

@@ -1,9 +1,11 @@
 """`upperhand models`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from upperhand.cli.recommend import WithRatedOption
 from upperhand.cli.shared import (
     ConfigOption,
     ExperimentArgument,
@@ -78,6 +80,48 @@ def rollback(
     clients = load_clients(config)
     change = lift_rollback(clients, experiment) if lift else roll_back(clients, experiment, to)
     _show(experiment, asyncio.run(change), as_json)
+
+
+@models.command()
+def export(
+    experiment: ExperimentArgument,
+    file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)],
+    with_rated: WithRatedOption = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the model that serves to a file, for `recommend` and for Python programs."""
+    import asyncio
+
+    from upperhand.reports.ranking import export_model
+
+    version = asyncio.run(export_model(load_clients(config), experiment, file, with_rated))
+    if as_json:
+        print_json({"model": version})
+    else:
+        out.print(f"Wrote version {version} of the model to {printable(str(file))}")
+
+
+@models.command()
+def forget(
+    file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)],
+    users: Annotated[list[str], typer.Argument(metavar="USER...", show_default=False)],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase users from a model file. `upperhand forget` erases them from the service."""
+    from upperhand.messages import check_name
+    from upperhand.ranking.recommender import load_model
+
+    for user in users:
+        check_name(user, "a user")
+    model = load_model(file)
+    found = sum(model.knows(user) for user in set(users))
+    model.without_users(users).save(file, with_rated=model.has_rated)
+    if as_json:
+        print_json({"erased": found})
+    else:
+        out.print(f"The model had the tastes of {found:,} of these users, and now has none.")
 
 
 def _report(experiment: str, history: "ModelHistory") -> dict[str, Any]:

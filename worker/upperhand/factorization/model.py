@@ -107,6 +107,20 @@ class Model:
             rewards[pairs] = to_reward(products, self.multiplicative)
         return np.float32(self.low) + np.float32(self.high - self.low) * rewards
 
+    def rewards(self, user_row: int, arm_rows: NDArray[np.int32]) -> NDArray[np.float32]:
+        """What `predict` gives for one user and each of these arms, but quicker for many arms."""
+        rewards = self.arm_means[arm_rows] if user_row < 0 else self._products(user_row, arm_rows)
+        return np.float32(self.low) + np.float32(self.high - self.low) * rewards
+
+    def _products(self, user_row: int, arm_rows: NDArray[np.int32]) -> NDArray[np.float32]:
+        user = self.user_factors[user_row].astype(np.float32)
+        # Gathering a row of factors costs several times as much as multiplying it.
+        if 4 * len(arm_rows) < len(self.arm_factors):
+            products = np.einsum("ij,j->i", self.arm_factors[arm_rows], user)
+        else:
+            products = np.einsum("ij,j->i", self.arm_factors, user).take(arm_rows)
+        return to_reward(products, self.multiplicative)
+
     def without_users(self, keys: NDArray[np.uint64]) -> Self:
         kept = np.ones(len(self.user_keys), bool)
         rows = self.user_rows(np.asarray(keys, np.uint64))

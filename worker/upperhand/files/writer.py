@@ -28,17 +28,17 @@ def check_name(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     """A file to write, which takes the place of `path` only once it is whole.
 
-    A link stays a link, and a private file stays private.
+    A link stays a link, and a private file stays private. `mode` is for a new file.
     """
     target = Path(os.path.realpath(path))
     draft = target.parent / f".upperhand-{secrets.token_hex(4)}{path.suffix.lower()}"
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"cannot write {path}: it is a folder, a pipe or a device")
-        draft.touch()
+        draft.touch(mode)
         if target.exists():
             shutil.copymode(target, draft)
         yield draft

@@ -1,40 +1,50 @@
-"""Trains on one file of ratings and scores the model on another, with no servers."""
+"""Trains a model on a file or a table, and scores it on another file, with no servers."""
 
+import os
+import re
 import time
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from upperhand import factorization
 from upperhand.evaluation.arrays import numbered
 from upperhand.evaluation.ranking import ndcg
-from upperhand.factorization import Rows, Settings, fit
+from upperhand.factorization import Model, Rows, Settings
+from upperhand.files import parse_mapping
+from upperhand.files.tables import Table, as_file
 from upperhand.history.file_log import open_log
+from upperhand.ranking.rated import Rated
+from upperhand.ranking.recommender import Recommender, ranker_of
 from upperhand.runtime.errors import BadInput
 from upperhand.runtime.user_keys import user_keys
 
 _SCORED = ("user", "arm", "reward")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FitReport:
-    """What was trained, and how well it predicts the test file."""
+    """What was trained, and how well it predicts the test file, if there is one."""
 
     method: str
     seed: int
     rows: int
     users: int
     arms: int
-    test_rows: int
-    unknown_test_rows: int
+    test_rows: int = 0
+    unknown_test_rows: int = 0
     """Those whose user or arm is not in the training file. They are scored too."""
-    mse: float
-    ndcg_at_5: float
+    mse: float | None = None
+    ndcg_at_5: float | None = None
     training_seconds: float
     left_out: dict[str, int]
-    test_left_out: dict[str, int]
+    test_left_out: dict[str, int] = field(default_factory=dict)
     """These two count, by reason, the rows of each file that went unused."""
     notes: list[str]
 
@@ -48,48 +58,115 @@ class UsableRows:
     notes: list[str]
 
 
+def fit(
+    data: str | os.PathLike[str] | Table,
+    *,
+    columns: Mapping[str, str] | None = None,
+    method: str = "anchored",
+    seed: int = 0,
+) -> Recommender:
+    """Trains a model on ratings, clicks or amounts, as `upperhand fit` does. Raises `BadInput`.
+
+    Args:
+        data: A file or folder, or a table of pandas, Polars or Arrow, with a user, an arm and a
+            reward in each row. Usual names such as `item` and `rating` are recognised.
+        columns: The column of each field that has another name: `{"arm": "sku"}`.
+        method: `anchored`, `unanchored`, `damf`, `ips` or `naive`.
+        seed: Of the random numbers.
+    """
+    mapping = parse_mapping(f"{name}={column}" for name, column in (columns or {}).items())
+    source = nullcontext(Path(data)) if isinstance(data, str | os.PathLike) else as_file(data)
+    try:
+        with source as path:
+            training = _read_training(path, mapping)
+    except BadInput as error:
+        raise BadInput(_in_python(str(error))) from None
+    left_out = [f"Left out: {count:,} rows ({why})." for why, count in training.left_out.items()]
+    for note in [*left_out, *training.notes]:
+        warnings.warn(_in_python(note), stacklevel=2)
+    settings = _settings(training.rows, method)
+    model = factorization.fit(training.rows, settings, np.random.default_rng(seed))
+    return _recommender(model, training.rows, settings)
+
+
 def fit_files(
-    path: Path, test_path: Path, mapping: Mapping[str, str], method: str, seed: int
+    path: Path,
+    test_path: Path | None,
+    mapping: Mapping[str, str],
+    method: str,
+    seed: int,
+    save: Path | None = None,
+    with_rated: bool = False,
 ) -> FitReport:
-    training = read_history(path, mapping)
+    training, testing = _read_training(path, mapping), None
     # The test file is read now, so that a bad one is refused before the training and not after.
     # It is scored without times, so it need not have the columns that were mapped for them.
-    testing = read_history(test_path, {k: v for k, v in mapping.items() if k in _SCORED or not v})
-    rows, test = training.rows, testing.rows
-    if np.ptp(rows.reward) == 0:
-        raise BadInput(
-            f"{path}: every reward is {rows.reward[0]:g}, so there is nothing to learn from. "
-            "A file of clicks or purchases also needs the rows that had none, with a reward of 0"
+    if test_path:
+        testing = read_history(
+            test_path, {k: v for k, v in mapping.items() if k in _SCORED or not v}
         )
-    rng = np.random.default_rng(seed)
-    started = time.perf_counter()
-    model = fit(rows, _settings(rows, method), rng)
-    seconds = time.perf_counter() - started
-
-    user = model.user_rows(test.user_keys)[test.user]
-    arm = model.arm_rows(test.arm_names)[test.arm]
-    if (arm < 0).all():
-        raise BadInput(f"{test_path}: none of its arms is in {path}")
-    predictions, rewards = model.predict(user, arm), test.reward.astype(np.float64)
-    return FitReport(
+        if set(training.rows.arm_names).isdisjoint(testing.rows.arm_names):
+            raise BadInput(f"{test_path}: none of its arms is in {path}")
+    rows, rng = training.rows, np.random.default_rng(seed)
+    settings, started = _settings(rows, method), time.perf_counter()
+    model = factorization.fit(rows, settings, rng)
+    report = FitReport(
         method=method,
         seed=seed,
         rows=len(rows),
         users=len(rows.user_keys),
         arms=len(rows.arm_names),
+        training_seconds=round(time.perf_counter() - started, 3),
+        left_out=training.left_out,
+        notes=[f"{path}: {note}" for note in training.notes],
+    )
+    if save:
+        _recommender(model, rows, settings).save(save, with_rated=with_rated)
+    if testing is None:
+        return report
+
+    test = testing.rows
+    user = model.user_rows(test.user_keys)[test.user]
+    arm = model.arm_rows(test.arm_names)[test.arm]
+    predictions, rewards = model.predict(user, arm), test.reward.astype(np.float64)
+    return replace(
+        report,
         test_rows=len(test),
         unknown_test_rows=int(np.count_nonzero((user < 0) | (arm < 0))),
         mse=float(np.mean((predictions - rewards) ** 2)),
         ndcg_at_5=ndcg(test.user, rewards, predictions, 5, rng),
-        training_seconds=round(seconds, 3),
-        left_out=training.left_out,
         test_left_out=testing.left_out,
-        notes=[
-            f"{file}: {note}"
-            for file, read in [(path, training), (test_path, testing)]
-            for note in read.notes
-        ],
+        notes=report.notes + [f"{test_path}: {note}" for note in testing.notes],
     )
+
+
+def _read_training(path: Path, mapping: Mapping[str, str]) -> UsableRows:
+    training = read_history(path, mapping)
+    rewards = training.rows.reward
+    if np.ptp(rewards) == 0:
+        raise BadInput(
+            f"{path}: every reward is {rewards[0]:g}, so there is nothing to learn from. "
+            "A file of clicks or purchases also needs the rows that had none, with a reward of 0"
+        )
+    return training
+
+
+def _recommender(model: Model, rows: Rows, settings: Settings) -> Recommender:
+    places = model.arm_rows(rows.arm_names)[rows.arm]
+    # A file of amounts is trained on as ratings are, but its rows of 0 were not bought.
+    ratings = settings.reward_type == "rating" and not _is_mostly_zero(rows.reward)
+    return Recommender(
+        ranker_of(model), Rated.of(rows.user_keys[rows.user], places, rows.reward, ratings)
+    )
+
+
+def _is_mostly_zero(rewards: NDArray[np.float32]) -> bool:
+    return bool(rewards.min() == 0 and 2 * np.count_nonzero(rewards) < len(rewards))
+
+
+def _in_python(message: str) -> str:
+    """The reader's advice is worded for the command line."""
+    return re.sub(r"--map ([\w.]+)=(\w*)", r'columns={"\1": "\2"}', message)
 
 
 def read_history(path: Path, mapping: Mapping[str, str]) -> UsableRows:
@@ -97,9 +174,9 @@ def read_history(path: Path, mapping: Mapping[str, str]) -> UsableRows:
     with open_log(path, mapping, required=["user"], optional=["propensity"]) as source:
         table, repeats = source.read()
     left_out = {"repeated": repeats}
-    for field, reason in ("user", "no user"), ("reward", "no rating"):
-        left_out[reason] = table[field].null_count
-        table = table.filter(table[field].is_valid()) if left_out[reason] else table
+    for column, reason in ("user", "no user"), ("reward", "no rating"):
+        left_out[reason] = table[column].null_count
+        table = table.filter(table[column].is_valid()) if left_out[reason] else table
     if not len(table):
         raise BadInput(f"{path}: no row has both a user and a reward")
     if "time" in source.file.fields:

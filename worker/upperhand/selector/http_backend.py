@@ -8,6 +8,7 @@ import msgspec
 from upperhand.inputs.checks import Unusable
 from upperhand.ledger.admission import check_message
 from upperhand.ledger.intake import ERASED_USER
+from upperhand.ledger.session import Session
 from upperhand.messages import Fallback, Impression, Message, Reward
 from upperhand.recovery.supervisor import Supervisor
 from upperhand.runtime.errors import Unreachable
@@ -33,7 +34,7 @@ class HttpBackend:
             if error.cause not in ("unknown_experiment", "unknown_arm"):
                 raise
             # Another selector may have been started with a newer file a moment ago.
-            await self._catch_up()
+            await catch_up(self._supervisor.session)
             self._check(messages)
 
     def _check(self, messages: Sequence[Message]) -> None:
@@ -44,18 +45,6 @@ class HttpBackend:
             except Unusable as error:
                 error.place = place
                 raise
-
-    async def _catch_up(self) -> None:
-        """While a server is away, messages are checked against what is known."""
-        session = self._supervisor.session
-        if health.is_up("Kafka") and health.is_up("Redis"):
-            catching_up = asyncio.ensure_future(session.catch_up())
-            # Cancelling it would break the reads that other callers share.
-            await asyncio.wait([catching_up], timeout=_CATCH_UP_WITHIN)
-            catching_up.add_done_callback(lambda task: task.cancelled() or task.exception())
-            if not catching_up.done() or isinstance(catching_up.exception(), LedgerChanged):
-                raise Unreachable("cannot tell yet whether the experiment or arm is known")
-            catching_up.result()
 
     def impressions_of(self, fallbacks: Sequence[Fallback]) -> list[Impression]:
         """One that is older than its window would open its decision a second time."""
@@ -77,3 +66,15 @@ class HttpBackend:
                 if user and not kept:
                     message.user = ERASED_USER if message.id is None else None
         await self._forwarder.send(topic, messages)
+
+
+async def catch_up(session: Session) -> None:
+    """While a server is away, messages are checked against what is known."""
+    if health.is_up("Kafka") and health.is_up("Redis"):
+        catching_up = asyncio.ensure_future(session.catch_up())
+        # Cancelling it would break the reads that other callers share.
+        await asyncio.wait([catching_up], timeout=_CATCH_UP_WITHIN)
+        catching_up.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if not catching_up.done() or isinstance(catching_up.exception(), LedgerChanged):
+            raise Unreachable("cannot tell yet whether the experiment or arm is known")
+        catching_up.result()

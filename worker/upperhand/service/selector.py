@@ -26,6 +26,7 @@ from upperhand.selector.forwarding import Forwarder
 from upperhand.selector.gauges import Gauges
 from upperhand.selector.http_backend import HttpBackend
 from upperhand.selector.http_batcher import HttpBatcher
+from upperhand.selector.http_ranker import HttpRanker
 from upperhand.selector.input_ends import InputEnds
 from upperhand.selector.model_loader import ModelLoader
 from upperhand.selector.tracking import Tracker
@@ -35,6 +36,7 @@ from upperhand.store.ledger import LedgerChanged
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.clients import KafkaClients
 from upperhand.web.access import check_exposure
+from upperhand.web.ranking import ranking_route
 from upperhand.web.routes import routes
 from upperhand.web.server import serving
 from upperhand.web.tracking import tracking_routes
@@ -85,11 +87,16 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         metrics.SELECTOR.register(metrics.SharedCollector(gauges.samples))
         backend = HttpBackend(supervisor, batcher, forwarder)
         tracker = Tracker(config.topics, supervisor, backend)
+        ranker = HttpRanker(supervisor, loader.models, config.http.deadline)
         server = serving(
             config.http,
             config.http.bind,
             metrics.SELECTOR,
-            [*routes(config, backend), *tracking_routes(config.http, tracker)],
+            [
+                *routes(config, backend),
+                *tracking_routes(config.http, tracker),
+                ranking_route(config.http, ranker),
+            ],
             before_scrape=lambda: gauges.update(supervisor.session, app.lag()),
         )
         stack.push_async_callback(_leave_tidy, supervisor, batcher, upkeep, checkpointer)

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from upperhand import metrics
-from upperhand.config import Config
+from upperhand.config import Config, Http
 from upperhand.inputs.checks import Unusable, decode_one, may_hold_long_integer
 from upperhand.inputs.records import TooManyMessages, is_list, split_list
 from upperhand.inputs.values import M, MessageReader
@@ -34,14 +34,31 @@ def routes(config: Config, backend: Backend) -> list[web.RouteDef]:
 
     topics = config.topics
     handlers: dict[str, _Route[Any]] = {
-        "select": _Route(Request, select, config, backend),
-        "impressions": _Route(
-            Impression, partial(backend.forward, topics.impressions), config, backend
-        ),
-        "rewards": _Route(Reward, partial(backend.forward, topics.rewards), config, backend),
-        "fallbacks": _Route(Fallback, fall_back, config, backend),
+        "select": _Route(Request, select, backend),
+        "impressions": _Route(Impression, partial(backend.forward, topics.impressions), backend),
+        "rewards": _Route(Reward, partial(backend.forward, topics.rewards), backend),
+        "fallbacks": _Route(Fallback, fall_back, backend),
     }
-    return [web.post(f"/v1/{name}", route.handle) for name, route in handlers.items()]
+    return [post(name, config.http, route.answer) for name, route in handlers.items()]
+
+
+def post(
+    name: str, http: Http, answer: Callable[[bytes], Awaitable[tuple[int, Any]]]
+) -> web.RouteDef:
+    """A route that needs the token. `answer` turns a body into a status and a JSON value."""
+
+    async def handle(call: web.Request) -> web.Response:
+        try:
+            check_token(call, http)
+            response = json_response(*await answer(await read_body(call)))
+        except Refused as refusal:
+            response = refusal.response()
+        except Unreachable as error:
+            response = Refused(503, str(error)).response()
+        _calls(call.path, response.status).inc()
+        return response
+
+    return web.post(f"/v1/{name}", handle)
 
 
 class _Route(Generic[M]):
@@ -51,27 +68,14 @@ class _Route(Generic[M]):
         self,
         message_type: type[M],
         use: Callable[[list[M]], Awaitable[list[Any] | None]],
-        config: Config,
         backend: Backend,
     ) -> None:
         self._strict = msgspec.json.Decoder(message_type | list[message_type])  # type: ignore[valid-type]
         self._reader: MessageReader[M] = MessageReader(message_type)
         self._use: Callable[[list[M]], Awaitable[list[Any] | None]] = use
         self._backend = backend
-        self._http = config.http
 
-    async def handle(self, call: web.Request) -> web.Response:
-        try:
-            check_token(call, self._http)
-            response = json_response(*await self._answer(await read_body(call)))
-        except Refused as refusal:
-            response = refusal.response()
-        except Unreachable as error:
-            response = Refused(503, str(error)).response()
-        _calls(call.path, response.status).inc()
-        return response
-
-    async def _answer(self, body: bytes) -> tuple[int, Any]:
+    async def answer(self, body: bytes) -> tuple[int, Any]:
         many = is_list(body)
         try:
             messages = self._decode(body, many)

@@ -1,0 +1,55 @@
+"""A ranker for an experiment as the ledger has it now."""
+
+import numpy as np
+
+from upperhand.factorization import Model
+from upperhand.ledger.experiments import ServedExperiment, ServedModel
+from upperhand.policies import Counter, Evidence, Rules, Statistics
+from upperhand.policies.inputs import Floats
+from upperhand.ranking.ranker import Arms, Ranker
+
+
+def live_ranker(experiment: ServedExperiment, served: ServedModel | None) -> Ranker:
+    """It copies what can change, so it may be used while the experiment goes on counting."""
+    experiment.update()
+    roster, statistics = experiment.roster, experiment.statistics
+    means = _means(experiment.rules, statistics)
+    typical = means[statistics.in_play].mean() if experiment.in_play else experiment.rules.low
+    rows = experiment.model_rows(served) if served else np.full(len(means), -1, np.int32)
+    arms = Arms(
+        roster.arms,
+        roster.numbers,
+        np.append(statistics.in_play, experiment.takes_arms),
+        np.append(statistics.unit_reward, 1.0),
+        np.append(means, typical),
+        np.append(rows, np.int32(-1)),
+    )
+    if served is None:
+        return Ranker(arms)
+    if experiment.takes_arms and np.count_nonzero(rows >= 0) < len(served.model.arm_names):
+        arms = _with_arms_of(served.model, arms)
+    return Ranker(arms, served.model, served.version)
+
+
+def warm_up() -> None:
+    """Compiles, or loads from the cache, what `live_ranker` would on its first call."""
+    totals = np.zeros((1, len(Counter)))
+    _means(Rules(), Statistics(totals, Evidence(), np.ones(1), np.ones(1, np.bool_)))
+
+
+def _means(rules: Rules, statistics: Statistics) -> Floats:
+    """Those of `ucb`, which are shrunk, so that one lucky pull does not put an arm first."""
+    from upperhand.policies.bounding import bounds
+
+    rates = bounds(rules, statistics, 0.0).mean / statistics.unit_reward
+    return rules.low + (rules.high - rules.low) * rates
+
+
+def _with_arms_of(model: Model, arms: Arms) -> Arms:
+    """The ledger lacks an arm that has only imported ratings with no decision."""
+    more = [name for name in model.arm_names if name not in arms.numbers]
+    in_play, unit_reward, means = (
+        np.pad(values, (0, len(more)), "edge")
+        for values in (arms.in_play, arms.unit_reward, arms.means)
+    )
+    return Arms.named([*arms.names, *more], in_play, unit_reward, means, model)
