@@ -38,6 +38,7 @@ HOLDOUT = 2
 LISTED = 4
 """The request narrowed its arms. The list is in the chunk."""
 
+CLICKS, AMOUNTS, RATINGS = range(3)
 FULL_WEIGHT = 1024
 
 STORED = {

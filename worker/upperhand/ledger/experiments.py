@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from upperhand.config import Experiment
 from upperhand.control.records import ExperimentRecord
 from upperhand.inputs.checks import Unusable
-from upperhand.ledger.roster import Roster, rules_of
+from upperhand.ledger.roster import Roster
 from upperhand.policies import UserWeights
 from upperhand.runtime import limits
 
@@ -29,9 +29,12 @@ class ServedExperiment:
 
     def __init__(self, record: ExperimentRecord, settings: Experiment, roster: Roster) -> None:
         self.record, self.settings, self.roster = record, settings, roster
-        self.rules = roster.rules = rules_of(settings)
+        roster.configure(settings)
+        self.rules = roster.rules
         self.name, self.number = roster.name, roster.number
         self.takes_arms = settings.arms is None
+        self.winner: str | None = None
+        """While it is set, requests get this arm and open no decision."""
         self.user_weights = UserWeights()
         self._edition = -1
         self._model_rows: tuple[ServedModel | None, NDArray[np.int32]] = None, np.empty(0, np.int32)

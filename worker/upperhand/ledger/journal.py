@@ -70,9 +70,19 @@ class Changes(msgspec.Struct, omit_defaults=True):
     """The changes in the part of the totals that can no longer change."""
     tallies: Table | None = None
     observations: Table | None = None
+    facets: "dict[int, Changes]" = {}
+    """The same for the facets, by their codes."""
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self) if any(msgspec.structs.astuple(self)) else b""
+
+
+class FacetSnapshot(msgspec.Struct):
+    """A facet's counters, for the arms that have any, and its evidence if it has some."""
+
+    totals: Table
+    closed: Table
+    evidence: bytes
 
 
 class Snapshot(msgspec.Struct):
@@ -82,6 +92,7 @@ class Snapshot(msgspec.Struct):
     totals: Table
     closed: Table
     evidence: bytes
+    facets: dict[int, FacetSnapshot] = {}
 
 
 def adjustment(experiment: int, closed: Rows, tallies: dict[Tally, float]) -> Changes:
@@ -90,4 +101,4 @@ def adjustment(experiment: int, closed: Rows, tallies: dict[Tally, float]) -> Ch
     rows = np.column_stack([np.full(len(arms), experiment), arms, closed[arms]])
     table = Table.of(ARM_CHANGE, rows) if len(rows) else None
     row = np.array([experiment, *(tallies.get(tally, 0) for tally in Tally)], np.float64)
-    return Changes(table, table, Table.of(TALLY_CHANGE, row))
+    return Changes(table, table, Table.of(TALLY_CHANGE, row) if tallies else None)

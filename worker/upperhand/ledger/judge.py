@@ -14,18 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upperhand.ledger.events import (
+    AMOUNTS,
+    CLICKS,
     GIVEN,
     IMPRESSION,
     LISTED,
     PUBLISHED,
     PULLED,
     RATING,
+    RATINGS,
     REQUEST,
     REWARD,
     Events,
     Indices,
 )
-from upperhand.ledger.roster import AMOUNTS, CLICKS, RATINGS
 from upperhand.runtime.compiled import lean_kernel, lean_step
 from upperhand.runtime.limits import FEEDBACK_IN_DECISION
 

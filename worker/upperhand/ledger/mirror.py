@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from upperhand.ledger.facets import MAIN
 from upperhand.ledger.journal import (
     ARM_CHANGE,
     OBSERVATION,
@@ -121,7 +122,7 @@ class Mirror:
             self.closed_before = max(self.closed_before, reply.closed_before)
         self._fresh_at = max(self._fresh_at, reply.asked_at)
 
-    def _apply(self, changes: Changes, position: int) -> None:
+    def _apply(self, changes: Changes, position: int, code: int = MAIN) -> None:
         if changes.tallies:
             rows = changes.tallies.read(TALLY_CHANGE)
             self.tallies[rows[:, 0].astype(np.intp)] += rows[:, 1:]
@@ -130,12 +131,14 @@ class Mirror:
                 rows = table.read(ARM_CHANGE)
                 arms, amounts = rows[:, 1].astype(np.intp), rows[:, 2:]
                 for roster, own in self._by_experiment(rows, position):
-                    getattr(roster, counters)[arms[own]] += amounts[own]
+                    getattr(roster.facet(code), counters)[arms[own]] += amounts[own]
         if changes.observations:
             rows = changes.observations.read(OBSERVATION)
             observations = np.ascontiguousarray(rows[:, 1:])
             for roster, own in self._by_experiment(rows, position):
-                roster.evidence.add(observations[own])
+                roster.facet(code).evidence.add(observations[own])
+        for facet, own_changes in changes.facets.items():
+            self._apply(own_changes, position, facet)
 
     def _by_experiment(self, rows: Rows, position: int) -> Iterator[tuple[Roster, slice]]:
         """The rosters whose snapshots do not include this entry already, with their rows."""

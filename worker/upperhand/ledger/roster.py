@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from upperhand.config import Experiment
-from upperhand.ledger.journal import COUNTERS, Rows, Snapshot, Table, Tally
+from upperhand.ledger.events import AMOUNTS, CLICKS, RATINGS
+from upperhand.ledger.facets import BY_USER, MAIN, Facet, metric_code
+from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Snapshot, Table, Tally
 from upperhand.policies import Counter, Evidence, Rules, Statistics
 from upperhand.store.catalog import ArmState, Scale
 
-CLICKS, AMOUNTS, RATINGS = range(3)
 _REWARD_TYPES = {"click": CLICKS, "amount": AMOUNTS, "rating": RATINGS}
+_IMPORTED = slice(Counter.IMPORTED_PULLS, Counter.IMPORTED_REWARD_SQUARES + 1)
 
 
 def scale_row(scale: Scale) -> tuple[int, float]:
@@ -32,6 +34,7 @@ class Roster:
     states: dict[int, ArmState] = field(default_factory=dict)
     tallies: Rows = field(default_factory=lambda: np.zeros(len(Tally)))
     evidence: Evidence = field(default_factory=Evidence)
+    facets: dict[int, Facet] = field(default_factory=dict)
     snapshot_at: int = 0
     """The position in the journal that the snapshot read last had reached."""
     changed_at: int = 0
@@ -43,7 +46,9 @@ class Roster:
         self.rules = Rules(
             low=self.scale[1], high=self.scale[2], silence_is_zero=self.scale[0] != "rating"
         )
-        """Whoever knows the experiment's settings replaces these."""
+        """Whoever knows the experiment's settings replaces these, with `configure`."""
+        self.metric_rules: dict[int, Rules] = {}
+        """By the metric's code."""
         self._counters = np.zeros((2, 0, len(Counter)))
         self._make_room()
 
@@ -54,6 +59,23 @@ class Roster:
         self.totals: Rows = self._counters[0, :count]
         self.closed: Rows = self._counters[1, :count]
         """The part of the totals that is from closed decisions and from imports."""
+        for facet in self.facets.values():
+            facet.make_room(count)
+
+    def configure(self, experiment: Experiment) -> None:
+        self.rules = rules_of(experiment)
+        # A guardrail's test needs the whole record, which only `even` never drops.
+        self.metric_rules = {
+            metric_code(name): Rules("even", high=metric.high)
+            for name, metric in experiment.metrics.items()
+        }
+
+    def facet(self, code: int) -> "Facet | Roster":
+        if code == MAIN:
+            return self
+        if code not in self.facets:
+            self.facets[code] = Facet(code, len(self.arms))
+        return self.facets[code]
 
     def tally(self, which: Tally) -> int:
         return int(self.tallies[which])
@@ -76,6 +98,12 @@ class Roster:
     def review(self, now: int) -> None:
         if self.arms:
             self.evidence.review(self.rules, self.totals, now)
+        if BY_USER in self.facets:
+            self.facets[BY_USER].totals[:, _IMPORTED] = self.totals[:, _IMPORTED]
+        for code, facet in self.facets.items():
+            rules = self.rules if code == BY_USER else self.metric_rules.get(code % BY_USER)
+            if rules and self.arms:
+                facet.evidence.review(rules, facet.totals, now)
 
     def replace_evidence(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -84,17 +112,29 @@ class Roster:
     def snapshot(self, position: int, now: int) -> Snapshot:
         self.review(now)
         totals, closed = Table.of(COUNTERS, self.totals), Table.of(COUNTERS, self.closed)
-        return Snapshot(position, totals, closed, self.evidence.to_bytes())
+        return Snapshot(position, totals, closed, self.evidence.to_bytes(), self.facet_snapshots())
+
+    def facet_snapshots(self) -> dict[int, FacetSnapshot]:
+        return {code: facet.snapshot() for code, facet in self.facets.items()}
 
     def restore(self, snapshot: Snapshot) -> None:
         for counters, table in (self.totals, snapshot.totals), (self.closed, snapshot.closed):
             rows = table.read(COUNTERS)
             counters[: len(rows)], counters[len(rows) :] = rows, 0
+        self.facets = {}
+        for code, stored in snapshot.facets.items():
+            self.facets[code] = Facet(code, len(self.arms))
+            self.facets[code].restore(stored)
         self.snapshot_at = self.changed_at = snapshot.position
         self.replace_evidence(Evidence.from_bytes(snapshot.evidence))
 
-    def statistics(self, experiment: Experiment) -> Statistics:
-        """Views of this roster's arrays, which are good until its `edition` changes."""
+    def statistics(self, experiment: Experiment, metric: str | None = None) -> Statistics:
+        """Of the reward or a metric. They are views, which are good until `edition` changes.
+
+        In a sticky experiment they count users. The exact counts of decisions are in `facet`.
+        """
+        code = MAIN if metric is None else metric_code(metric)
+        facet = self.facet(code + BY_USER * bool(experiment.sticky))
         unit_reward = np.ones(len(self.arms))
         in_play = np.full(len(self.arms), experiment.arms is None)
         for arm in experiment.arms or ():
@@ -103,7 +143,7 @@ class Roster:
         for number, state in self.states.items():
             listed = in_play[number - 1] or ArmState.ADDED in state
             in_play[number - 1] = listed and ArmState.PAUSED not in state
-        return Statistics(self.totals, self.evidence, unit_reward, in_play)
+        return Statistics(facet.totals, facet.evidence, unit_reward, in_play)
 
 
 def rules_of(experiment: Experiment) -> Rules:

@@ -17,7 +17,7 @@ from xxhash import xxh3_128_hexdigest
 from upperhand.control.records import Checkpoint
 from upperhand.control.writer import write_control
 from upperhand.inputs.arrivals import Arrivals
-from upperhand.ledger.journal import COUNTERS, TALLIES, Table
+from upperhand.ledger.journal import COUNTERS, TALLIES, FacetSnapshot, Table
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
 from upperhand.ledger.session import Session
@@ -48,11 +48,14 @@ class FinalCounts(msgspec.Struct):
     closed: Table
     tallies: Table
     evidence: bytes = b""
+    facets: dict[int, FacetSnapshot] = {}
 
     @classmethod
     def of(cls, roster: Roster, moment: QuietMoment, excluded: Periods) -> Self:
         closed, tallies = Table.of(COUNTERS, roster.closed), Table.of(TALLIES, roster.tallies)
-        return cls(roster.name, *moment, excluded, roster.arms[:], closed, tallies)
+        counts = cls(roster.name, *moment, excluded, roster.arms[:], closed, tallies)
+        counts.facets = roster.facet_snapshots()
+        return counts
 
 
 class _Part(msgspec.Struct, array_like=True):

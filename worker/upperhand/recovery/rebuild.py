@@ -119,7 +119,7 @@ class Rebuild:
         session.logged_before = np.array([0, *(own.time for own in counts.values()), 0])
         for name, own in counts.items():
             closed, tallies = own.closed.read(COUNTERS), own.tallies.read(TALLIES)[0]
-            await spare.add_final_counts(mirror, mirror.rosters[name], closed, tallies)
+            await spare.add_final_counts(mirror, mirror.rosters[name], closed, tallies, own.facets)
 
         async with self._clients.reader() as reader:
             replay = Replay(self._clients, session, counts, (reader, publisher), self._after_batch)
@@ -136,6 +136,11 @@ class Rebuild:
                 Evidence.from_bytes(own.evidence) if own.evidence else Evidence()
             )
             roster.evidence.catch_up(roster.totals, self._clock())
+            for code in own.facets.keys() & roster.facets.keys():
+                facet = roster.facets[code]
+                facet.restore_evidence(own.facets[code])
+                if own.facets[code].evidence:
+                    facet.evidence.catch_up(facet.totals, self._clock())
         return session, cut_short
 
     async def _final_counts(

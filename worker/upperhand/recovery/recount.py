@@ -16,7 +16,7 @@ from upperhand.evaluation.arrays import array, numbered
 from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
 from upperhand.ledger.judge import NEVER, closing_time
 from upperhand.ledger.output import UNAVAILABLE
-from upperhand.ledger.roster import Roster, rules_of
+from upperhand.ledger.roster import Roster
 from upperhand.ledger.selections import decode_selections
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
@@ -73,7 +73,7 @@ class _Recount:
         self._roster = Roster(counts.experiment, 0, self._record.scale)
         self._roster.add_arms(counts.arms)
         if settings := control.settings_of(counts.experiment):
-            self._roster.rules = rules_of(settings)
+            self._roster.configure(settings)
         self._selections: list[tuple[Any, ...]] = []
 
     def _weights(self, times: Any) -> Rows:

@@ -6,7 +6,8 @@ import numpy as np
 
 from upperhand.control.follower import ControlFollower
 from upperhand.ledger.capacity import Capacity
-from upperhand.ledger.journal import COUNTERS, Rows, Tally, adjustment
+from upperhand.ledger.facets import dense
+from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Tally, adjustment
 from upperhand.ledger.judge import NEVER
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
@@ -40,10 +41,20 @@ async def open_spare(
     return session
 
 
-async def add_final_counts(mirror: Mirror, roster: Roster, closed: Rows, tallies: Rows) -> None:
+async def add_final_counts(
+    mirror: Mirror,
+    roster: Roster,
+    closed: Rows,
+    tallies: Rows,
+    facets: Mapping[int, FacetSnapshot] = {},
+) -> None:
     """Once for each experiment. `closed` has a row for each of its first arms."""
     final = {tally: float(tallies[tally]) for tally in FINAL_TALLIES}
     changes = adjustment(roster.number, closed.reshape(-1, len(COUNTERS)), final)
+    changes.facets = {
+        code: adjustment(roster.number, dense(facet.closed, len(roster.arms)), {})
+        for code, facet in facets.items()
+    }
     await mirror.ledger.add_once(f"final counts {roster.number}", changes.encode())
 
 

@@ -8,7 +8,7 @@ from upperhand.config import Config, Experiment
 from upperhand.control.seeding import check_known, check_scale, scale_of
 from upperhand.ledger.journal import Tally
 from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster, rules_of
+from upperhand.ledger.roster import Roster
 from upperhand.policies import Counter, summarise
 from upperhand.recovery.migration.format1 import OldLedger
 from upperhand.runtime.clock import milliseconds
@@ -58,13 +58,13 @@ def _arms(roster: Roster, experiment: Experiment, now: int) -> dict[str, dict[st
     roster.add_arms([arm.name for arm in experiment.arms or () if arm.name not in roster.numbers])
     if not roster.arms:
         return {}
-    roster.rules = rules_of(experiment)
+    roster.configure(experiment)
     roster.review(now)
     statistics = roster.statistics(experiment)
     summary = summarise(roster.rules, statistics)
     states = np.where(statistics.in_play, "in_play", "removed")
     states[[arm - 1 for arm in roster.states if roster.is_paused(arm)]] = "paused"
-    totals = statistics.totals
+    totals = roster.totals
     columns = {
         **{counter.name.lower(): totals[:, counter].astype(int) for counter in _COUNTS},
         **{counter.name.lower(): totals[:, counter] for counter in _SUMS},
