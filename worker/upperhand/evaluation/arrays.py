@@ -8,13 +8,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from upperhand.config import Experiment
-from upperhand.evaluation.clusters import Codes, Floats
+from upperhand.evaluation.clusters import Codes, Flags, Floats
 
 
 def array(column: pa.ChunkedArray) -> NDArray[Any]:
     """Nulls in a column of numbers become NaN."""
     values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
     return values
+
+
+def flags(column: pa.ChunkedArray) -> Flags:
+    """A null, as in a segment that is older than its column, is false."""
+    return array(column.fill_null(False))
 
 
 def numbered(column: pa.ChunkedArray) -> tuple[Codes, list[str]]:

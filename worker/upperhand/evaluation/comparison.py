@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.config import Experiment
+from upperhand.config import Experiment, Metric
 from upperhand.evaluation.clusters import Codes, Floats
 from upperhand.policies import Rules, Statistics, Summary, summarise
 from upperhand.policies.replay import replay
@@ -46,7 +46,7 @@ class HeavyUser:
 
 
 def compare_arms(
-    experiment: Experiment,
+    scale: Experiment | Metric,
     units: Floats,
     arm: Codes,
     time: NDArray[np.int64],
@@ -60,7 +60,7 @@ def compare_arms(
     if not seen.any():
         return [None] * arms
     # A report covers its whole span, and under this policy no part of a record is dropped.
-    rules = Rules("even", experiment.low, experiment.high, experiment.reward_type != "rating")
+    rules = Rules("even", scale.low, scale.high, scale.reward_type != "rating")
     evidence = replay(rules, arms, arm, time, reward, exposure, weight)
     summary = summarise(rules, Statistics(evidence.estimates(arms).seen, evidence, units, seen))
     leader = int(summary.probability_best.argmax())

@@ -1,32 +1,42 @@
 """The figures of a report, from an experiment's log."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from datetime import datetime
-from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.config import Experiment
-from upperhand.evaluation.arrays import array, numbered, unit_rewards
-from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
+from upperhand.evaluation.agreement import Agreement, agreement_of
+from upperhand.evaluation.arrays import array
+from upperhand.evaluation.clusters import Codes, Flags, Floats
 from upperhand.evaluation.comparison import Comparison, HeavyUser, compare_arms, heavy_users
-from upperhand.evaluation.lift import Lift, measure_lift
+from upperhand.evaluation.lift import Lift
+from upperhand.evaluation.outcomes import Outcomes
 from upperhand.messages import to_time
 from upperhand.policies.replay import weights_of_log
-from upperhand.runtime.user_keys import NO_USER
 
-LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout")
-REPORT_COLUMNS = (*LIFT_COLUMNS, "model", "affinity", "imported", "unprompted")
+LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout", "suggested")
+REPORT_COLUMNS = (*LIFT_COLUMNS, "model", "affinity", "imported", "unprompted", "sticky", "metrics")
 
 DAY = 86_400
 PERIOD_SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 MAX_PERIODS = 60
 MAX_ARMS_OVER_TIME = 1_000
-MAX_STRATA = 4_000_000
 
 Series = list[float | None]
+
+
+@dataclass(frozen=True)
+class MetricFigures:
+    """One arm's exact sum of a metric, and its mean as compared within periods."""
+
+    sum: float
+    mean: float | None
+    low: float | None
+    high: float | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,9 @@ class ArmFigures:
     imported_pulls: int
     imported_mean: float | None
     compared: Comparison | None
+    users: int | None = None
+    """In a sticky experiment, those whose first pull of this arm is in the log."""
+    metrics: dict[str, MetricFigures] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -91,15 +104,19 @@ class Figures:
     timeline: Timeline | None
     model: ModelFigures | None
     lift: Lift | None
+    per: Literal["pull", "user"] = "pull"
+    """What the arms' means and the lifts are for. The timeline is always by pull."""
+    metric_lifts: dict[str, Lift | None] = field(default_factory=dict)
+    agreement: Agreement | None = None
 
 
 def lift_of(log: pa.Table, experiment: Experiment) -> Lift | None:
     """The lift in a log with `LIFT_COLUMNS`, or None if it has no holdout to compare with."""
-    return _Log(log, experiment).lift()
+    return Outcomes(log, experiment).lift()
 
 
 def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
-    log = _Log(table, experiment)
+    log = Outcomes(table, experiment)
     imported, unprompted = array(table["imported"]), array(table["unprompted"])
     live, history = ~imported & ~unprompted, imported & ~unprompted
     count = len(log.names)
@@ -107,15 +124,19 @@ def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
     past_pulls, past_observed, past_sums = log.tally(log.arm, count, history)
     order = np.lexsort((np.array(log.names), -past_pulls, -pulls))
     means, past_means = _means(sums, observed), _means(past_sums, past_observed)
-    rows = slice(None) if live.all() else live
-    time, keys = array(table["time"])[rows], log.user_keys[rows]
-    weight, exposure = weights_of_log(time, keys), array(table["affinity"].fill_null(1.0))[rows]
-    reward = array(table["reward"])[rows]
-    compared = compare_arms(experiment, log.units, log.arm[rows], time, reward, exposure, weight)
+    sample = _Sample(log, live)
+    compared, users = sample.compare(), [None] * count
+    if experiment.sticky:
+        values = sample.values()
+        arm, known = sample.arm, ~np.isnan(values)
+        users = np.bincount(sample.arm, minlength=count).tolist()
+        means = _means(*(np.bincount(arm, x, count) * 1.0 for x in (np.nan_to_num(values), known)))
+    metrics = {name: _metric_figures(log, sample, live, name) for name in experiment.metrics}
     arms = {
         log.names[a]: ArmFigures(
             int(pulls[a]), int(observed[a]), float(sums[a]), means[a],
-            int(past_pulls[a]), past_means[a], compared[a],
+            int(past_pulls[a]), past_means[a], compared[a], users[a],
+            {name: by_arm[a] for name, by_arm in metrics.items()},
         )
         for a in order
     }  # fmt: skip
@@ -127,71 +148,62 @@ def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
         imported=int(history.sum()),
         unprompted=int(unprompted.sum()),
         arms=arms,
-        heavy_users=heavy_users(keys, weight),
+        heavy_users=heavy_users(sample.keys, sample.weight),
         timeline=_timeline(log, live if live.any() else history, order[:MAX_ARMS_OVER_TIME]),
         model=_model_figures(log, table),
         lift=log.lift(),
+        per="user" if experiment.sticky else "pull",
+        metric_lifts={name: log.lift(metric=name) for name in experiment.metrics},
+        agreement=agreement_of(table),
     )
 
 
-class _Log:
-    """The log's columns as arrays."""
+class _Sample:
+    """The live pulls by which arms are compared. In a sticky experiment they are its users."""
 
-    def __init__(self, table: pa.Table, experiment: Experiment) -> None:
-        self.arm, self.names = numbered(table["arm"])
-        self.seconds = array(table["time"]) // 1000
-        self.observed = array(table["reward"].is_valid())
-        self.reward = np.where(self.observed, array(table["reward"]), 0.0)
-        self.drawn = array(table["policy"].is_valid())
-        self.holdout = array(table["holdout"])
-        self.user_keys = array(table["user_key"])
-        self.units = units = unit_rewards(self.names, experiment)
-        self.worth = self.reward if (units == 1).all() else self.reward * units[self.arm]
+    def __init__(self, log: Outcomes, live: Flags) -> None:
+        self._log, self._live = log, np.flatnonzero(live)
+        self._users = log.users(self._live) if log.experiment.sticky else None
+        rows = self._live
+        if self._users:
+            visits, whole = self._users
+            rows = rows[visits.first[whole]]
+        self.arm, self.time, self.keys = log.arm[rows], log.time[rows], log.user_keys[rows]
+        self.weight = weights_of_log(self.time, self.keys)
+        self.exposure = array(log.table["affinity"].fill_null(1.0))[rows]
 
-    @cached_property
-    def clusters(self) -> Codes:
-        return clusters_of(self.user_keys)
+    def values(self, metric: str | None = None) -> Floats:
+        log = self._log
+        values = (array(log.table["reward"]) if metric is None else log.metric(metric))[self._live]
+        if self._users is None:
+            return values
+        visits, whole = self._users
+        return visits.reward(values, log.most(metric))[whole]
 
-    def tally(
-        self, group: Codes, groups: int, rows: Flags, reward: Floats | None = None
-    ) -> tuple[Floats, Floats, Floats]:
-        """Each group's pulls, pulls with a known reward, and sum of rewards."""
-        if not rows.any():
-            return np.zeros(groups), np.zeros(groups), np.zeros(groups)
-        group = group if rows.all() else np.where(rows, group, groups)
-        pulls = np.bincount(group, minlength=groups)[:groups].astype(np.float64)
-        missing = np.bincount(group[~self.observed], minlength=groups)[:groups]
-        sums = np.bincount(group, self.reward if reward is None else reward, groups)[:groups]
-        return pulls, pulls - missing, sums.astype(np.float64)
+    def compare(self, metric: str | None = None) -> list[Comparison | None]:
+        log, values = self._log, self.values(metric)
+        if metric is None:
+            return compare_arms(
+                log.experiment, log.units, self.arm, self.time, values, self.exposure, self.weight
+            )
+        scale, units = log.experiment.metrics[metric], np.ones(len(log.names))
+        exposure = np.ones(len(values))
+        return compare_arms(scale, units, self.arm, self.time, values, exposure, self.weight)
 
-    def lift(self, during: Flags | bool = True, same_arm: bool = False) -> Lift | None:
-        rows = self.drawn & self.observed & during
-        held = rows & self.holdout
-        if not held.any():
-            return None
-        # Visitors with no name may behave differently, so they must be in both groups or neither.
-        nameless = self.user_keys == NO_USER
-        if not ((nameless & held).any() and (nameless & rows & ~held).any()):
-            rows &= ~nameless
-        # Leave out the time before the holdout was switched on, and after it was switched off.
-        times = self.seconds[held]
-        slack = 1 + 20 * np.ptp(times) / len(times)
-        rows &= (self.seconds >= times.min() - slack) & (self.seconds <= times.max() + slack)
-        kept = slice(None) if rows.all() else rows
-        day = self.seconds[kept] // DAY
-        strata = day - day.min()
-        if same_arm:
-            strata = strata * len(self.names) + self.arm[kept]
-            if strata.max() > MAX_STRATA:
-                strata = np.unique(strata, return_inverse=True)[1]
-        return measure_lift(self.clusters[kept], self.holdout[kept], self.worth[kept], strata)
+
+def _metric_figures(log: Outcomes, sample: _Sample, live: Flags, name: str) -> list[MetricFigures]:
+    sums = np.bincount(log.arm, log.metric(name) * live, len(log.names)).tolist()
+    return [
+        MetricFigures(total, *(astuple(compared.mean) if compared else (None, None, None)))
+        for total, compared in zip(sums, sample.compare(name), strict=True)
+    ]
 
 
 def _means(sums: Floats, counts: Floats) -> Series:
     return [s / n if n else None for s, n in zip(sums.tolist(), counts.tolist(), strict=True)]
 
 
-def _timeline(log: _Log, rows: Flags, arms: Codes) -> Timeline | None:
+def _timeline(log: Outcomes, rows: Flags, arms: Codes) -> Timeline | None:
     rows = rows & (log.seconds > 0)  # Rows imported with no time have 0.
     if not rows.any():
         return None
@@ -221,7 +233,7 @@ def _timeline(log: _Log, rows: Flags, arms: Codes) -> Timeline | None:
     )
 
 
-def _model_figures(log: _Log, table: pa.Table) -> ModelFigures | None:
+def _model_figures(log: Outcomes, table: pa.Table) -> ModelFigures | None:
     personalised = array(table["model"].is_valid()) & log.drawn & ~log.holdout
     if not personalised.any():
         return None

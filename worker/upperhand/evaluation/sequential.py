@@ -39,7 +39,7 @@ def margin(error: float, scale: float) -> float:
     z = float((-costs / effects)[effects > 0].min())
     while True:
         terms: NDArray[np.float64] = np.exp(costs + z * effects)
-        step = math.log(terms.sum()) * terms.sum() / float(terms @ effects)
+        step = math.log(terms.sum()) * float(terms.sum() / (terms @ effects))
         if step < 1e-6 * z:
             return float(z * error)
         z -= step

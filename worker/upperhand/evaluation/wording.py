@@ -1,5 +1,7 @@
 """A report's figures in words, the same for the terminal and the page."""
 
+from upperhand.config import Metric
+from upperhand.evaluation.agreement import Agreement
 from upperhand.evaluation.comparison import Comparison, HeavyUser
 from upperhand.evaluation.lift import MIN_USERS, Lift
 from upperhand.evaluation.report import ModelFigures
@@ -13,22 +15,34 @@ def reward_text(value: float | None, clicks: bool, sign: str = "") -> str:
     return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
 
 
+def baseline_text(baseline: str) -> str:
+    """An arm's name is the user's own text."""
+    names = {"even": "an even split", "request": "your own choice"}
+    return names.get(baseline, f"always showing {baseline}")
+
+
 def verdict(lift: Lift | None) -> str:
     if lift is None:
         return "No lift can be measured yet."
     if lift.verdict == "too early":
         return "It is too early to say whether the policy pays."
     by = "" if lift.relative is None else f" about {abs(lift.relative):.1%}"
-    return f"The policy earns{by} {'more' if lift.difference > 0 else 'less'} than an even split."
+    way = "more" if lift.difference > 0 else "less"
+    return f"The policy earns{by} {way} than {baseline_text(lift.baseline)}."
 
 
 def lift_details(lift: Lift | None, holdout: float, clicks: bool) -> list[str]:
     if lift is None and holdout == 0:
-        return ["Set holdout, for example to 0.1, to keep some users on an even split."]
+        return ["Set holdout, for example to 0.1, to keep some users on the baseline."]
+    if lift is None and holdout == 1:
+        return [
+            "This is shadow mode: everyone gets the baseline. Only a random share of users on the "
+            "policy can prove a gain, so lower holdout, for example to 0.9, to measure one."
+        ]
     if lift is None:
         return ["It needs closed pulls both in and out of the holdout, on the same day."]
     details = [
-        f"{name}: {reward_text(group.mean, clicks)} per impression, "
+        f"{name}: {reward_text(group.mean, clicks)} per {per_text(lift.per)}, "
         f"from {group.pulls:,} impressions of {group.users:,} users."
         for name, group in (("Policy", lift.policy), ("Holdout", lift.holdout))
     ]
@@ -45,6 +59,37 @@ def lift_details(lift: Lift | None, holdout: float, clicks: bool) -> list[str]:
             "if new users keep coming."
         )
     return details
+
+
+def per_text(per: str) -> str:
+    return "user" if per == "user" else "impression"
+
+
+def agreement_details(agreement: Agreement | None) -> list[str]:
+    if agreement is None:
+        return []
+    arm, count = next(iter(agreement.suggested.items()))
+    return [
+        f"The policy would have shown the same arm as the baseline in {agreement.share:.0%} of "
+        f"{agreement.pulls:,} held-out impressions, and in {agreement.latest_share:.0%} of the "
+        f"latest tenth. It suggested {arm} most often, in {count / agreement.pulls:.0%}.",
+        "Agreement is not a gain or a loss: nobody saw the arms that were only suggested.",
+    ]
+
+
+def metric_lift_text(name: str, lift: Lift | None, metric: Metric) -> str | None:
+    """What the policy does to a metric, against the holdout."""
+    if lift is None:
+        return None
+    clicks = metric.reward_type == "click"
+    policy, holdout = (reward_text(group.mean, clicks) for group in (lift.policy, lift.holdout))
+    text = f"{name}: {policy} under the policy, and {holdout} in the holdout."
+    if lift.low is None:
+        return text
+    is_good = (lift.difference > 0) == (metric.better == "higher")
+    judged = "is better" if is_good else "is worse"
+    judged = "could still be chance" if lift.verdict == "too early" else judged
+    return f"{text} The difference is {_interval(lift, clicks)}, which {judged}."
 
 
 def model_details(model: ModelFigures | None, clicks: bool) -> list[str]:
@@ -104,4 +149,4 @@ def _interval(lift: Lift, clicks: bool) -> str:
         reward_text(value, clicks, "+").removesuffix("%")
         for value in (lift.difference, lift.low, lift.high)
     )
-    return f"{difference}{' percentage points' * clicks} per impression ({low} to {high})"
+    return f"{difference}{' percentage points' * clicks} per {per_text(lift.per)} ({low} to {high})"
