@@ -37,7 +37,8 @@ class Outcomes:
 
     @cached_property
     def seconds(self) -> Codes:
-        return np.floor_divide(self.time, 1000).astype(np.intp, copy=False)
+        seconds: Codes = self.time // 1000
+        return seconds
 
     @cached_property
     def clusters(self) -> Codes:

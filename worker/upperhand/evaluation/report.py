@@ -2,11 +2,12 @@
 
 from dataclasses import astuple, dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from upperhand.config import Experiment
 from upperhand.evaluation.agreement import Agreement, agreement_of
@@ -18,7 +19,7 @@ from upperhand.evaluation.outcomes import Outcomes
 from upperhand.messages import to_time
 from upperhand.policies.replay import weights_of_log
 
-LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout", "suggested")
+LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout", "suggested", "sticky")
 REPORT_COLUMNS = (*LIFT_COLUMNS, "model", "affinity", "imported", "unprompted", "sticky", "metrics")
 
 DAY = 86_400
@@ -130,7 +131,9 @@ def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
         values = sample.values()
         arm, known = sample.arm, ~np.isnan(values)
         users = np.bincount(sample.arm, minlength=count).tolist()
-        means = _means(*(np.bincount(arm, x, count) * 1.0 for x in (np.nan_to_num(values), known)))
+        means = _means(
+            np.bincount(arm, np.nan_to_num(values), count), np.bincount(arm, known, count)
+        )
     metrics = {name: _metric_figures(log, sample, live, name) for name in experiment.metrics}
     arms = {
         log.names[a]: ArmFigures(
@@ -199,7 +202,7 @@ def _metric_figures(log: Outcomes, sample: _Sample, live: Flags, name: str) -> l
     ]
 
 
-def _means(sums: Floats, counts: Floats) -> Series:
+def _means(sums: NDArray[Any], counts: NDArray[Any]) -> Series:
     return [s / n if n else None for s, n in zip(sums.tolist(), counts.tolist(), strict=True)]
 
 
