@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import service
-from benchmarks.service import commands, footprint, growth, latency, routes, throughput
+from benchmarks.service import commands, footprint, growth, latency, ranking, routes, throughput
 from benchmarks.service.figures import report, run
 from benchmarks.service.rig import Rig, broker
 
@@ -12,7 +12,7 @@ SECTIONS = {
     "variants": throughput.OTHER_INPUTS,
     "latency": latency.PARTS,
     "footprint": footprint.PARTS,
-    "http": routes.PARTS,
+    "http": routes.PARTS | ranking.PARTS,
     "growth": growth.PARTS,
     "commands": commands.PARTS,
 }

@@ -68,7 +68,7 @@ def drain(rig, shape, count, start=None, *, closes=True, nudge=None, partitions=
             service.settings["inputs"] = mapped_inputs(service.topic(MAPPED_TOPIC))
             service.save()
         if shape.personal:
-            asyncio.run(_publish_model(service.config, shape))
+            asyncio.run(publish_model(service.config, shape))
         with (start or contenders.upperhand(profile=profile))(service) as pids:
             run = _Run(service, shape, pids, closes, nudge)
             run.warm_up()
@@ -171,13 +171,13 @@ class _Run:
         return np.array([sum(w.metric(name) for w in self._service.workers) for name in names])
 
 
-async def _publish_model(config, shape):
+async def publish_model(config, shape):
     rng = np.random.default_rng(0)
     keys = np.sort(user_keys([shape.user(number) for number in range(shape.users)]))
     users = (0.3 * rng.standard_normal((shape.users, MODEL_WIDTH), np.float32)).astype(np.float16)
     arms = 0.5 * rng.standard_normal((shape.arms + 1, MODEL_WIDTH), np.float32)
     users[:, 0], arms[:, 0] = 1, -3
-    means = np.exp(users[:10_000].astype(np.float32) @ arms.T).mean(axis=0)
+    means = np.exp(users[: 10**7 // shape.arms][:10_000].astype(np.float32) @ arms.T).mean(axis=0)
     model = Model(keys, users, shape.arm_names, arms, means, arms, means, True, 0.0, 1.0)
     async with Store(config) as store:
         models = Models(store)

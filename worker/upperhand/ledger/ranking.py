@@ -48,8 +48,6 @@ def _means(rules: Rules, statistics: Statistics) -> Floats:
 def _with_arms_of(model: Model, arms: Arms) -> Arms:
     """The ledger lacks an arm that has only imported ratings with no decision."""
     more = [name for name in model.arm_names if name not in arms.numbers]
-    in_play, unit_reward, means = (
-        np.pad(values, (0, len(more)), "edge")
-        for values in (arms.in_play, arms.unit_reward, arms.means)
-    )
+    in_play = np.pad(arms.in_play, (0, len(more)), "edge")
+    unit_reward, means = (np.pad(v, (0, len(more)), "edge") for v in (arms.unit_reward, arms.means))
     return Arms.named([*arms.names, *more], in_play, unit_reward, means, model)
