@@ -50,6 +50,18 @@ def test_a_real_lift_is_found_through_a_rollout_and_names_its_baseline():
     assert wording.verdict(lift_of(log, settings(baseline="a"))).endswith("always showing a.")
 
 
+def test_loyal_users_who_stay_in_a_holdout_that_was_lowered_are_not_compared_with_new_ones():
+    rng = np.random.default_rng(4)
+    found = [outcome(n, n, holdout=n % 10 > 0) for n in range(1000)]
+    for n in range(1000, 5000):
+        user, loyal = (n // 4 - 250, True) if n % 4 == 0 else (n, False)
+        held = user % 10 > 0 if loyal else rng.random() < 0.1
+        clicked = rng.random() < 0.1 + loyal / 2
+        found.append(outcome(n, user, reward=clicked, holdout=bool(held), sticky=loyal))
+    lift = lift_of(table_of(found), settings(sticky="30d"))
+    assert lift.low < 0 < lift.high
+
+
 def test_a_steady_share_is_one_stage_though_users_come_in_bursts():
     rng = np.random.default_rng(2)
     user = np.repeat(np.arange(2000), rng.geometric(0.05, 2000))

@@ -11,7 +11,7 @@ from upperhand.config import Experiment
 from upperhand.evaluation.arrays import array, flags, numbered, unit_rewards
 from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
 from upperhand.evaluation.lift import Lift, measure_lift
-from upperhand.evaluation.rollout import DAY_MS, stages_of
+from upperhand.evaluation.rollout import DAY_MS, MOST_STAGES, stages_of
 from upperhand.evaluation.visits import Visits
 from upperhand.runtime.user_keys import NO_USER
 
@@ -103,12 +103,28 @@ class Outcomes:
 
         day = self.time[rows] // DAY_MS
         strata = day - day.min() + stage  # both only rise with time, so the sum tells pairs apart
+        if self.experiment.sticky:
+            strata = strata * (MOST_STAGES + 1) + self._cohorts[self.clusters[rows]]
         if same_arm:
             strata = strata * len(self.names) + self.arm[rows]
-            if strata.max() > MAX_STRATA:
-                strata = np.unique(strata, return_inverse=True)[1]
+        if strata.max() > MAX_STRATA:
+            strata = np.unique(strata, return_inverse=True)[1]
         lift = measure_lift(self.clusters[rows], self.holdout[rows], worth, strata, visits)
         return lift and replace(lift, baseline=self.experiment.baseline)
+
+    @cached_property
+    def _cohorts(self) -> Codes:
+        """For each user, the stage in which they first came.
+
+        Users who keep an arm keep their group, so the loyal ones were split by an earlier share.
+        """
+        rows = np.flatnonzero(self.drawn)
+        first = rows[Visits.gather(self.clusters[rows], self.time[rows]).first]
+        cohorts, users = np.zeros(int(self.clusters.max()) + 1, np.intp), self.clusters[first]
+        cohorts[users] = stages_of(self.time[first], users, self.holdout[first])
+        if self.experiment.baseline == "even":  # only then are arms kept in both groups
+            cohorts[users[flags(self.table["sticky"])[first]]] = MOST_STAGES
+        return cohorts
 
     @cached_property
     def _staged(self) -> tuple[Codes, Codes] | None:

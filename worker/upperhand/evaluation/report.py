@@ -20,7 +20,7 @@ from upperhand.messages import to_time
 from upperhand.policies.replay import weights_of_log
 
 LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout", "suggested", "sticky")
-REPORT_COLUMNS = (*LIFT_COLUMNS, "model", "affinity", "imported", "unprompted", "sticky", "metrics")
+REPORT_COLUMNS = (*LIFT_COLUMNS, "model", "affinity", "imported", "unprompted", "metrics")
 
 DAY = 86_400
 PERIOD_SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, DAY, 7 * DAY, 30 * DAY, 365 * DAY)

@@ -73,6 +73,13 @@ class Evidence:
             self._grow(arms)
         return self._estimates
 
+    def by_period(self) -> tuple[Floats, Floats]:
+        """The sums of `Periods.cells`, and the part of the exposure whose rewards should be in."""
+        cells = np.maximum(self.periods.cells, 0.0)
+        if not len(self.periods.ends):
+            return cells, cells[EXPOSURE]
+        return cells, self._mature(cells, spread_of(cells[: SQUARES + 1].sum(axis=1))[0])[0]
+
     def _grow(self, arms: int) -> None:
         more = arms - len(self._changed_at)
         if more > 0:
