@@ -36,7 +36,8 @@ def calls(address, route, stop, pause=0.0):
             times.append(1000 * (time.perf_counter() - started))
             answers.append(json.loads(answer))
             if stop.wait(pause):
-                return np.array(times), answers
+                break
+    return np.array(times), answers
 
 
 def callers(address, seconds, rankers, selects):

@@ -75,7 +75,9 @@ def fit(
         seed: Of the random numbers.
     """
     mapping = parse_mapping(f"{name}={column}" for name, column in (columns or {}).items())
-    source = nullcontext(Path(data)) if isinstance(data, str | os.PathLike) else as_file(data)
+    source = (
+        nullcontext(Path(data)) if isinstance(data, str | os.PathLike) else as_file(data, mapping)
+    )
     try:
         with source as path:
             training = _read_training(path, mapping)

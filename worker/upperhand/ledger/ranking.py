@@ -12,9 +12,10 @@ from upperhand.ranking.ranker import Arms, Ranker
 def live_ranker(experiment: ServedExperiment, served: ServedModel | None) -> Ranker:
     """It copies what can change, so it may be used while the experiment goes on counting."""
     experiment.update()
-    roster, statistics = experiment.roster, experiment.statistics
-    means = _means(experiment.rules, statistics)
-    typical = means[statistics.in_play].mean() if experiment.in_play else experiment.rules.low
+    roster, rules, statistics = experiment.roster, experiment.rules, experiment.statistics
+    means = _means(rules, statistics)
+    playing = means[statistics.in_play]
+    typical = playing.mean() if len(playing) else (rules.low + rules.high) / 2
     rows = experiment.model_rows(served) if served else np.full(len(means), -1, np.int32)
     arms = Arms(
         roster.arms,
