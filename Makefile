@@ -67,7 +67,7 @@ install: $(UV)
 	$(UV) sync --frozen --inexact
 
 generate: $(UV)
-	$(RUN) python schemas/generate.py
+	$(RUN) python -m schemas.generate
 	$(RUN) python deploy/grafana/generate.py
 	$(RUN) python deploy/prometheus/generate.py
 

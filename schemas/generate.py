@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from pydantic import BaseModel, SecretStr
 
+from schemas import admin
 from upperhand import config, messages
 from upperhand.runtime import limits
 
@@ -126,15 +127,17 @@ def openapi():
             ),
             "/v1/rank": rank(),
             "/v1/track": track(),
+            **admin.paths(),
             "/metrics": get("metrics", "Prometheus metrics", good="In the text format."),
             "/healthz": get("healthz", "Liveness", good="Alive.", bad="A loop has stalled."),
             "/readyz": get("readyz", "Readiness", good="Ready.", bad="What it waits for."),
         },
         "components": {
-            "schemas": components(
-                [*MESSAGES[:4], "Fallback", "PageEvent", "RankRequest", "Ranking"]
-            ),
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "schemas": admin.components()
+            | components([*MESSAGES[:4], "Fallback", "PageEvent", "RankRequest", "Ranking"]),
+            "securitySchemes": {
+                name: {"type": "http", "scheme": "bearer"} for name in ("token", "admin_token")
+            },
         },
     }
 

@@ -10,6 +10,7 @@ from upperhand.cli.arms import arms
 from upperhand.cli.demo import demo
 from upperhand.cli.doctor import doctor
 from upperhand.cli.evaluate import evaluate
+from upperhand.cli.experiments import experiments
 from upperhand.cli.explain import explain
 from upperhand.cli.export import export
 from upperhand.cli.fit import fit
@@ -55,6 +56,7 @@ app.command()(run)
 app.command()(demo)
 app.command()(doctor)
 app.command()(status)
+app.add_typer(experiments, name="experiments")
 app.add_typer(arms, name="arms")
 app.command()(simulate)
 app.command()(fit)

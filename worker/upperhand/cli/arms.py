@@ -1,9 +1,12 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from upperhand.cli.shared import ConfigOption, ExperimentArgument, pass_config_on, printable
+
+if TYPE_CHECKING:
+    from upperhand.admin.arms import ArmChange
 
 arms = typer.Typer(
     help="Change the arms of the running service.", no_args_is_help=True, callback=pass_config_on
@@ -30,15 +33,19 @@ def resume(experiment: ExperimentArgument, arm: ArmArgument, config: ConfigOptio
     _change(config, experiment, arm, "resume")
 
 
-def _change(
-    path: Path | None, experiment: str, arm: str, change: Literal["add", "pause", "resume"]
-) -> None:
+@arms.command()
+def remove(experiment: ExperimentArgument, arm: ArmArgument, config: ConfigOption = None) -> None:
+    """Take an arm out, and free its place. Its statistics go once its decisions have closed."""
+    _change(config, experiment, arm, "remove")
+
+
+def _change(path: Path | None, experiment: str, arm: str, change: "ArmChange") -> None:
     import asyncio
 
-    from upperhand.admin.arms import change_arm
+    from upperhand.admin.arms import DONE, change_arm
     from upperhand.config import load_config
     from upperhand.streaming.clients import KafkaClients
 
     in_play = asyncio.run(change_arm(KafkaClients(load_config(path)), experiment, arm, change))
-    done = {"add": "Added", "pause": "Paused", "resume": "Resumed"}[change]
+    done = DONE[change].capitalize()
     print(printable(f"{done} {arm}. Arms in play in {experiment}: {in_play:,}."))

@@ -34,14 +34,24 @@ def status(
     if as_json:
         print_json(found)
     else:
-        for name, figures in found["experiments"].items():
+        shown = {
+            name: figures
+            for name, figures in found["experiments"].items()
+            if experiment or figures["state"] != "archived"
+        }
+        for name, figures in shown.items():
             _print(name, figures)
+        if archived := len(found["experiments"]) - len(shown):
+            out.print(f"Archived experiments: {archived:,}. Name one to see it.")
 
 
 def _print(name: str, figures: dict[str, Any]) -> None:
     from rich.table import Table
 
     out.print(printable(name), style="bold", end="")
+    if figures["state"] != "running":
+        winner = f", winner {printable(figures['winner'])}" if figures["winner"] else ""
+        out.print(f" ({figures['state']}{winner})", end="")
     out.print(
         f": {figures['open']:,} open, {figures['outcomes']:,} outcomes, "
         f"{figures['unmatched']:,} unmatched, model {figures['model'] or 'none'}"

@@ -100,6 +100,19 @@ class Experiment(Section):
     context: bool | Annotated[list[Name], Field(max_length=limits.CONTEXT_KEYS)] = Field(
         False, description="`true` reads the messages' `context`. A list names the keys to use."
     )
+    conclude_within: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Conclude once the leader is, 95% surely, within this share of the best arm.",
+    )
+    archive_after: Duration | None = Field(
+        None, description="Archive the experiment after this long with no request or impression."
+    )
+    retire_after: Duration = Field(
+        "30d",  # type: ignore[assignment]
+        description="With no `arms`: retire an arm that no message has offered for this long.",
+    )
     retrain_every: Duration = Field(
         "1h",  # type: ignore[assignment]
         description="How often the model is retrained.",

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
+from upperhand.config.experiments import Experiment
 from upperhand.config.kafka import Kafka
 from upperhand.config.servers import Http, Log, Redis
 from upperhand.config.settings import Config
@@ -43,13 +45,29 @@ def make_config(values: dict[str, Any], source: str = "configuration") -> Config
     try:
         return Config(**values)
     except ValidationError as error:
-        # A misspelt key also leaves the right one missing; the misspelling is the cause.
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise BadInput(f"{source}: {'; '.join(map(_describe, problems[:3]))}") from None
+        raise BadInput(f"{source}: {_describe_all(error)}") from None
     except (SettingsError, OSError) as error:
         raise BadInput(f"environment or secret files: {error}") from None
     except UnicodeDecodeError:
         raise BadInput("a file in $UPPERHAND_SECRETS_DIR is not UTF-8 text") from None
+
+
+def make_experiment(base: Mapping[str, Any], changes: Mapping[str, Any], name: str) -> Experiment:
+    """The changes are a JSON merge patch: tables are merged, and None unsets a key."""
+    if unknown := [key for key in changes if key not in Experiment.model_fields]:
+        raise BadInput(f"experiment {name!r}: {unknown[0][:100]}: unknown key")
+    try:
+        return Experiment.model_validate(_patched(base, changes))
+    except ValidationError as error:
+        raise BadInput(f"experiment {name!r}: {_describe_all(error)}") from None
+
+
+def _patched(base: object, patch: object) -> object:
+    if not isinstance(patch, Mapping):
+        return patch
+    old = base if isinstance(base, Mapping) else {}
+    merged = {**old, **{key: _patched(old.get(key), value) for key, value in patch.items()}}
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _refuse_near_misses() -> None:
@@ -69,6 +87,12 @@ def _refuse_bytes() -> None:
                 value.encode()
             except UnicodeEncodeError:
                 raise BadInput(f"{name}: its value is not UTF-8 text") from None
+
+
+def _describe_all(error: ValidationError) -> str:
+    # A misspelt key also leaves the right one missing; the misspelling is the cause.
+    problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    return "; ".join(map(_describe, problems[:3]))
 
 
 def _describe(problem: ErrorDetails) -> str:

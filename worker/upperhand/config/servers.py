@@ -73,6 +73,12 @@ class Http(Section):
     token: SecretStr | None = Field(
         None, min_length=1, description="Bearer token for `/v1`. Required off loopback."
     )
+    admin_token: SecretStr | None = Field(
+        None,
+        min_length=1,
+        description="For the admin routes and the console. Without it they are off, "
+        "unless `bind` is loopback and `token` is not set.",
+    )
     origins: Origins = Field(
         [], description="The web origins that may call `/v1/track`. Selections then get a `ticket`."
     )
@@ -81,6 +87,12 @@ class Http(Section):
         validate_default=True,
         description="How long `/v1/select` waits for Redis before it answers without it.",
     )
+
+    @model_validator(mode="after")
+    def _tokens_differ(self) -> Self:
+        if self.admin_token and self.admin_token == self.token:
+            raise ValueError("admin_token must differ from token, which every caller has")
+        return self
 
 
 class Log(Section):

@@ -1,6 +1,8 @@
 """The whole configuration, and the topics that follow from it."""
 
 import os
+import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -34,6 +36,11 @@ class Topics(NamedTuple):
     models: str
 
 
+def _matches(pattern: str, name: str) -> bool:
+    """Only `*` is special."""
+    return fnmatchcase(name, re.sub(r"([?[])", r"[\1]", pattern))
+
+
 class Config(BaseSettings):
     """All settings. Variables override secret files, which override the TOML file."""
 
@@ -62,6 +69,13 @@ class Config(BaseSettings):
     log: Log = Log()
     inputs: list[Input] = []
     experiments: dict[Name, Experiment] = Field({}, max_length=limits.EXPERIMENTS)
+    templates: dict[Name, Experiment] = Field({}, max_length=limits.TEMPLATES)
+
+    def template_for(self, name: str) -> Experiment | None:
+        """Of the patterns that match, the one with the most characters other than `*` wins."""
+        matching = [pattern for pattern in self.templates if _matches(pattern, name)]
+        closest = max(matching, key=lambda pattern: len(pattern.replace("*", "")), default="")
+        return self.templates.get(closest)
 
     @property
     def topics(self) -> Topics:
@@ -83,7 +97,8 @@ class Config(BaseSettings):
     @model_validator(mode="after")
     def _inputs_are_sound(self) -> Self:
         for index, source in enumerate(self.inputs):
-            if source.experiment is not None and source.experiment not in self.experiments:
+            name = source.experiment
+            if name is not None and not (name in self.experiments or self.template_for(name)):
                 raise ValueError(f"inputs.{index}.experiment: {source.experiment!r} is unknown")
             if source.topic in self.topics:
                 raise ValueError(f"inputs.{index}.topic: {source.topic} is Upperhand's own topic")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from contextlib import aclosing
 from typing import NoReturn, Self
 
@@ -82,6 +83,11 @@ class ControlFollower:
             except Unreachable as error:
                 health.down("Kafka", str(error), seen_by="control")
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    async def write(self, *records: ControlRecord, delete: Iterable[ControlRecord] = ()) -> None:
+        """Afterwards `state` shows the change. Raises `Unreachable`."""
+        await write_control(self._clients, *records, delete=delete)
+        await self.catch_up()
 
     def unused_parts(self, now_ms: int) -> list[Key]:
         """The keys of pieces of large records that nothing points to, and that can be deleted."""

@@ -13,6 +13,8 @@ FORMAT = 2
 Key = tuple[str, ...]
 Scale = tuple[str, float, float]
 """An experiment's reward type, and its lowest and highest reward."""
+ExperimentState = Literal["running", "concluded", "archived"]
+Origin = Literal["file", "admin", "template"]
 TrainingResult = Literal["served", "not_better", "skipped", "failed"]
 
 
@@ -58,6 +60,8 @@ class ExperimentRecord(ControlRecord, frozen=True):
     """When each window came into force and how long it is, oldest first."""
     retired: bool = False
     """The experiment has left the configuration. It keeps its statistics, in case it returns."""
+    origin: Origin = "file"
+    """Only those that a file defines are retired when they leave it."""
 
     def window_at(self, time_ms: int) -> int:
         """The first window also covers all earlier times. It is 0 if none is recorded."""
@@ -67,14 +71,61 @@ class ExperimentRecord(ControlRecord, frozen=True):
         return self.windows[0][1] if self.windows else 0
 
 
+class TemplateCopy(ExperimentRecord, frozen=True):
+    """An experiment that a message made. Its own key keeps it from overwriting what people set."""
+
+    TAG = "copy"
+
+
+class Stage(ControlRecord, frozen=True):
+    """That an experiment was concluded or archived at `time`, or else reopened."""
+
+    TAG, KEY_FIELDS = "stage", ("experiment",)
+
+    experiment: str
+    state: ExperimentState = "running"
+    winner: str | None = None
+    time: int = 0
+
+
+class Change(ControlRecord, frozen=True):
+    """Something that was done to an experiment, for people to read."""
+
+    TAG, KEY_FIELDS = "change", ("experiment", "token")
+
+    experiment: str
+    token: str
+    time: int
+    action: str
+    detail: str
+    by: str
+
+
+class Archive(ControlRecord, frozen=True, gc=False):
+    """Takes the place of all other records of an archived experiment. See `archive.Remains`."""
+
+    TAG, KEY_FIELDS = "archive", ("name",)
+
+    name: str
+    winner: str | None
+    time: int
+    remains: bytes
+
+
 class ArmRecord(ControlRecord, frozen=True):
-    """A change that someone made to an arm. `state` may hold the words `added` and `paused`."""
+    """What was done to an arm. `state` may hold the words `added`, `paused` and `removed`."""
 
     TAG, KEY_FIELDS = "arm", ("experiment", "arm")
 
     experiment: str
     arm: str
     state: str
+    features: dict[str, Any] | None = None
+    """They take the place of those in the experiment's settings."""
+    paused_by: str | None = None
+    """The metric whose guardrail paused it."""
+    paused_reason: str | None = None
+    resumed: int = 0
 
 
 class Erasure(ControlRecord, frozen=True):
@@ -248,4 +299,5 @@ class Part(ControlRecord, frozen=True):
     data: bytes
 
 
-RECORD_TYPES = {record_type.TAG: record_type for record_type in ControlRecord.__subclasses__()}
+_TYPES: list[type[ControlRecord]] = [*ControlRecord.__subclasses__(), TemplateCopy]
+RECORD_TYPES = {record_type.TAG: record_type for record_type in _TYPES}

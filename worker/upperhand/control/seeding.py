@@ -5,11 +5,13 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from upperhand.config import Config, Experiment
+from upperhand.control.changes import describe_settings, new_change, surplus_changes
 from upperhand.control.follower import ControlFollower, read_control
-from upperhand.control.records import ExperimentRecord, Scale
+from upperhand.control.records import ControlRecord, ExperimentRecord, Scale
 from upperhand.control.state import ControlState
 from upperhand.control.writer import write_control
-from upperhand.runtime.errors import BadInput
+from upperhand.runtime import limits
+from upperhand.runtime.errors import BadInput, Conflict, NotFound
 from upperhand.streaming.clients import KafkaClients
 
 
@@ -26,22 +28,29 @@ async def seed_experiments(
     """
     await follower.catch_up()
     check_scales(follower.state, experiments)
-    changed = []
+    state = follower.state
+    changed: list[ControlRecord] = []
     for name, experiment in experiments.items():
-        known = follower.state.experiment_records.get(name)
+        known = state.experiment_records.get(name)
         may_write = overwrite or known is None or known.settings is None
-        if may_write and (record := record_of(name, experiment, now_ms, known)) != known:
+        if not may_write or state.stage_of(name).state == "archived":
+            continue
+        if (record := record_of(name, experiment, now_ms, known)) != known:
             changed.append(record)
-    await write_control(clients, *changed, delete=follower.unused_parts(now_ms))
+            if known and known.settings not in (None, record.settings):
+                detail = describe_settings(known.settings or {}, record.settings or {})
+                changed.append(new_change(name, now_ms, "set", detail, "file"))
+    unused = [*follower.unused_parts(now_ms), *(c.key for c in surplus_changes(state, changed))]
+    await write_control(clients, *changed, delete=unused)
     await follower.catch_up()
 
 
 async def retire_experiments(
     clients: KafkaClients, follower: ControlFollower, keep: Collection[str]
 ) -> None:
-    """Retires every experiment that `keep` does not name."""
+    """Retires every experiment that a file defined, and that `keep` does not name."""
     await follower.catch_up()
-    records = follower.state.experiment_records.values()
+    records = [r for r in follower.state.experiment_records.values() if r.origin == "file"]
     retired = [replace(r, retired=True) for r in records if r.name not in keep and not r.retired]
     await write_control(clients, *retired)
     await follower.catch_up()
@@ -65,6 +74,8 @@ def known_experiments(state: ControlState, config: Config) -> dict[str, Experime
 
 def find_experiment(state: ControlState, config: Config, name: str) -> Experiment:
     """One of `known_experiments`. Raises `BadInput` if it is unknown or its scale has changed."""
+    if state.is_freed(name) and (archived := state.settings_of(name)):
+        return archived
     experiments = known_experiments(state, config)
     check_known(name, experiments)
     check_scales(state, {name: experiments[name]})
@@ -74,7 +85,12 @@ def find_experiment(state: ControlState, config: Config, name: str) -> Experimen
 def check_known(name: str, names: Collection[str]) -> None:
     if name not in names:
         known = ", ".join(list(names)[:20]) or "none"
-        raise BadInput(f"unknown experiment {name!r}; the configuration has: {known}")
+        raise NotFound(f"unknown experiment {name!r}; the configuration has: {known}")
+
+
+def check_room(state: ControlState) -> None:
+    if len(state.experiments) >= limits.EXPERIMENTS:
+        raise Conflict(f"there are {limits.EXPERIMENTS:,} experiments already; archive some")
 
 
 async def read_experiment(clients: KafkaClients, name: str) -> Experiment:

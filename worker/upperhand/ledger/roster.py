@@ -9,6 +9,7 @@ from upperhand.ledger.events import AMOUNTS, CLICKS, RATINGS
 from upperhand.ledger.facets import BY_USER, MAIN, Facet, metric_code
 from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Snapshot, Table, Tally
 from upperhand.policies import Counter, Evidence, Rules, Statistics
+from upperhand.runtime import limits
 from upperhand.store.catalog import ArmState, Scale
 
 _REWARD_TYPES = {"click": CLICKS, "amount": AMOUNTS, "rating": RATINGS}
@@ -92,6 +93,10 @@ class Roster:
         self._make_room()
         self.edition += 1
 
+    @property
+    def has_room(self) -> bool:
+        return len(self.arms) < limits.ARMS_IN_EXPERIMENT
+
     def is_paused(self, arm: int) -> bool:
         return arm in self.states and ArmState.PAUSED in self.states[arm]
 
@@ -142,7 +147,7 @@ class Roster:
                 unit_reward[number - 1], in_play[number - 1] = arm.unit_reward, True
         for number, state in self.states.items():
             listed = in_play[number - 1] or ArmState.ADDED in state
-            in_play[number - 1] = listed and ArmState.PAUSED not in state
+            in_play[number - 1] = listed and state in ArmState.ADDED
         return Statistics(facet.totals, facet.evidence, unit_reward, in_play)
 
 

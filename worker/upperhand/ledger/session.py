@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upperhand.control.follower import ControlFollower
-from upperhand.control.records import ArmRecord, ExperimentRecord
+from upperhand.control.records import ArmRecord
 from upperhand.ledger.capacity import Capacity
-from upperhand.ledger.catalog import apply_arm_changes, register_experiments
+from upperhand.ledger.catalog import apply_arm_changes, sync_catalog
 from upperhand.ledger.events import Indices, rows_at
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.judge import STRAY, Verdicts
@@ -41,9 +41,7 @@ class Session:
         self.overloaded: dict[tuple[str, str], int] = {}
         """After a recovery: when each `overloaded` selection was made, by experiment and id."""
         self.overloaded_until = 0
-        self._edition = -1
-        self._records: dict[str, ExperimentRecord] = {}
-        self._arms: dict[tuple[str, str], ArmRecord] = {}
+        self._edition = self._experiments_taken = self._arms_taken = -1
         self._following = asyncio.Lock()
 
     async def follow_control(self) -> None:
@@ -59,22 +57,31 @@ class Session:
         await self.mirror.store.patiently(self.mirror.refresh, seen_by="control")
 
     async def _take_up_changes(self) -> None:
+        state, mirror = self.control.state, self.mirror
+        taken = state.edition, state.changed_experiments.count, state.changed_arms.count
+        names = state.changed_experiments.since(self._experiments_taken)
+        arms = state.changed_arms.since(self._arms_taken)
+        if names is None:
+            names = list({**state.experiment_records, **self.experiments})
+            if await mirror.catalog.count_archives() != len(state.archives):
+                await mirror.catalog.set_archives(dict(state.archives))
+        await sync_catalog(mirror, state, names)
+        changed = [state.get(ArmRecord, *key) or ArmRecord(*key, "") for key in arms or ()]
+        await apply_arm_changes(mirror, state.all_of(ArmRecord) if arms is None else changed)
+        for name in names:
+            self._serve(name)
+        self._edition, self._experiments_taken, self._arms_taken = taken
+
+    def _serve(self, name: str) -> None:
         state = self.control.state
-        edition, records, arms = state.edition, state.experiment_records, state.arms
-        changed = {name: r for name, r in records.items() if self._records.get(name) is not r}
-        settings = {name: state.settings_of(name) for name in changed}
-        await register_experiments(self.mirror, state, changed)
-        news = [change for key, change in arms.items() if self._arms.get(key) is not change]
-        await apply_arm_changes(self.mirror, news)
-        for name, record in changed.items():
-            if own := settings[name]:
-                self.experiments[name] = ServedExperiment(record, own, self.mirror.rosters[name])
-        # A rebuild must also make the open decisions of a retired experiment again.
-        takes_all = self.logged_before is not None
-        self.running = {
-            n: e for n, e in self.experiments.items() if takes_all or not e.record.retired
-        }
-        self._edition, self._records, self._arms = edition, records, arms
+        record, roster = state.experiment_records.get(name), self.mirror.rosters.get(name)
+        self.running.pop(name, None)
+        if record and roster and (settings := state.settings_of(name)):
+            experiment = self.experiments[name] = ServedExperiment(record, settings, roster)
+            experiment.winner = state.stage_of(name).winner
+            # A rebuild must also make the open decisions of a retired experiment again.
+            if self.logged_before is not None or not record.retired:
+                self.running[name] = experiment
 
     def without_erased(self, users: list[str | None]) -> list[str | None]:
         """The same list, if none of them was erased."""

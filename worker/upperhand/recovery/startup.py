@@ -5,7 +5,7 @@ from upperhand.control.follower import ControlFollower
 from upperhand.control.records import LedgerMark
 from upperhand.control.seeding import seed_experiments
 from upperhand.control.writer import write_control
-from upperhand.ledger.catalog import register_experiments
+from upperhand.ledger.catalog import sync_catalog
 from upperhand.ledger.mirror import Mirror
 from upperhand.runtime.clock import Clock, milliseconds
 from upperhand.runtime.errors import BadInput, UpperhandError
@@ -40,10 +40,9 @@ async def open_for_command(clients: KafkaClients, store: Store) -> Mirror:
     await clients.ensure_topics()
     async with ControlFollower(clients) as control:
         mirror = await open_ledger(clients, store, control, milliseconds, is_service=False)
-        records = control.state.experiment_records
-        new = {name: record for name, record in records.items() if name not in mirror.rosters}
+        new = [name for name in control.state.experiment_records if name not in mirror.rosters]
         with store.reaching():
-            await register_experiments(mirror, control.state, new)
+            await sync_catalog(mirror, control.state, new)
     return mirror
 
 

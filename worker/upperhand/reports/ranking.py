@@ -4,19 +4,18 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from upperhand.config import Config, Experiment
-from upperhand.control.seeding import check_known, record_of, scale_of
+from upperhand.config import Config
+from upperhand.control.seeding import record_of
 from upperhand.evaluation.arrays import array, numbered
 from upperhand.factorization import Model
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
 from upperhand.ledger.ranking import live_ranker
-from upperhand.ledger.roster import Roster
 from upperhand.log import read_log
 from upperhand.ranking.model_file import check_replaceable
 from upperhand.ranking.ranker import Ranker
 from upperhand.ranking.rated import Rated
 from upperhand.ranking.recommender import Recommender
-from upperhand.reports.status import read_rosters
+from upperhand.reports.status import read_stored
 from upperhand.runtime.clock import Clock, milliseconds
 from upperhand.runtime.errors import UpperhandError
 from upperhand.runtime.user_keys import user_keys
@@ -51,13 +50,9 @@ async def export_model(
 async def _read_ranker(config: Config, name: str, clock: Clock) -> tuple[Ranker, ServedExperiment]:
     async with Store(config) as store:
         with store.reaching():
-            rosters, in_force = await read_rosters(store)
+            stored = await read_stored(store, name)
             served = await _serving_model(Models(store), name)
-    check_known(name, [*config.experiments, *filter(in_force.get, in_force)])
-    own = in_force.get(name)
-    settings = Experiment.model_validate(own) if own else config.experiments[name]
-    roster = (rosters or {}).get(name) or Roster(name, 0, scale_of(settings))
-    roster.add_arms([arm.name for arm in settings.arms or () if arm.name not in roster.numbers])
+    settings, roster = stored.experiment(config, name)
     experiment = ServedExperiment(record_of(name, settings, clock()), settings, roster)
     roster.review(clock())
     return live_ranker(experiment, served), experiment

@@ -1,61 +1,104 @@
 """What the ledger holds for each experiment."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from upperhand.config import Config, Experiment
+from upperhand.control.archive import Remains
+from upperhand.control.records import Archive
 from upperhand.control.seeding import check_known, check_scale, scale_of
+from upperhand.control.state import parse_settings
+from upperhand.ledger.catalog import Listing
 from upperhand.ledger.journal import Tally
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
 from upperhand.policies import Counter, summarise
 from upperhand.recovery.migration.format1 import OldLedger
 from upperhand.runtime.clock import milliseconds
+from upperhand.runtime.errors import Conflict
 from upperhand.store import lifecycle
 from upperhand.store.connection import Store
-from upperhand.store.models import Models
+from upperhand.store.models import Models, Serving
 
 _COUNTS = (Counter.SELECTIONS, Counter.PULLS, Counter.OBSERVED, Counter.IMPORTED_PULLS)
 _SUMS = (Counter.REWARD_SUM, Counter.IMPORTED_REWARD_SUM)
 
 
-async def read_rosters(store: Store) -> tuple[dict[str, Roster] | None, dict[str, object]]:
-    """None if there is no ledger. Also the settings that the service has put into force."""
+class Stored(NamedTuple):
+    """What Redis holds of the experiments. `rosters` is None if there is no ledger."""
+
+    rosters: dict[str, Roster] | None
+    listings: dict[str, Listing]
+    archives: dict[str, Archive]
+    """Of the experiments of which nothing else is left."""
+
+    def names(self, config: Config) -> list[str]:
+        in_force = sorted(name for name, listing in self.listings.items() if listing.settings)
+        return list(dict.fromkeys([*config.experiments, *in_force, *sorted(self.archives)]))
+
+    def experiment(self, config: Config, name: str) -> tuple[Experiment, Roster]:
+        """The settings that the service has put into force, or else the file's."""
+        if name in self.archives:
+            raise Conflict(f"experiment {name!r} is archived")
+        if not (settings := self.listings.get(name, Listing()).settings):
+            check_known(name, config.experiments)
+        experiment = parse_settings(settings) if settings else config.experiments[name]
+        if not (roster := (self.rosters or {}).get(name)):
+            roster = Roster(name, 0, scale_of(experiment))
+        if not settings:  # It has not run with these settings.
+            listed = [arm.name for arm in experiment.arms or ()]
+            roster.add_arms([arm for arm in listed if arm not in roster.numbers])
+        return experiment, roster
+
+
+async def read_stored(store: Store, only: str | None = None) -> Stored:
     if mirror := await Mirror.load_if_any(store):
-        return mirror.rosters, await mirror.catalog.settings()
+        listings = await mirror.catalog.listings(Listing, only)
+        archives = await mirror.catalog.archives(Archive, only)
+        freed = {name: archive for name, archive in archives.items() if name not in listings}
+        return Stored(mirror.rosters, listings, freed)
     if await lifecycle.has_older_data(store):
-        return {roster.name: roster for roster in (await OldLedger(store).rosters()).values()}, {}
-    return None, {}
+        return Stored({r.name: r for r in (await OldLedger(store).rosters()).values()}, {}, {})
+    return Stored(None, {}, {})
 
 
 async def read_status(config: Config, store: Store, only: str | None = None) -> dict[str, Any]:
     """`ledger` is false when Redis holds nothing: before the first run, or after a wipe."""
     with store.reaching():
-        rosters, settings = await read_rosters(store)
-        serving = await Models(store).serving()
-    names = dict.fromkeys([*config.experiments, *(name for name in settings if settings[name])])
-    if only is not None:
-        check_known(only, names)
+        stored, serving = await read_stored(store, only), await Models(store).serving()
     found = {}
-    for name in names if only is None else [only]:
-        in_force = settings.get(name)
-        experiment = Experiment.model_validate(in_force) if in_force else config.experiments[name]
-        roster = (rosters or {}).get(name) or Roster(name, 0, scale_of(experiment))
+    for name in stored.names(config) if only is None else [only]:
+        if name in stored.archives:
+            found[name] = archived_status(stored.archives[name])
+            continue
+        experiment, roster = stored.experiment(config, name)
         check_scale(name, roster.scale, config.experiments.get(name, experiment))
-        found[name] = {
-            "arms": _arms(roster, experiment, milliseconds()),
-            "open": roster.tally(Tally.OPEN),
-            "waiting": roster.tally(Tally.WAITING),
-            "outcomes": roster.outcomes,
-            "unmatched": roster.tally(Tally.UNMATCHED),
-            "model": serving[name].version if name in serving else None,
-        }
-    return {"ledger": rosters is not None, "experiments": found}
+        figures = experiment_figures(roster, experiment, serving.get(name), milliseconds())
+        listing = stored.listings.get(name, Listing())
+        found[name] = {"state": listing.state, "winner": listing.winner} | figures
+    return {"ledger": stored.rosters is not None, "experiments": found}
+
+
+def experiment_figures(
+    roster: Roster, experiment: Experiment, model: Serving | None, now: int
+) -> dict[str, Any]:
+    """An experiment's part of the status, but for `state` and `winner`."""
+    return {
+        "arms": _arms(roster, experiment, now),
+        "open": roster.tally(Tally.OPEN),
+        "waiting": roster.tally(Tally.WAITING),
+        "outcomes": roster.outcomes,
+        "unmatched": roster.tally(Tally.UNMATCHED),
+        "model": model.version if model else None,
+    }
+
+
+def archived_status(archive: Archive) -> dict[str, Any]:
+    return {"state": "archived", "winner": archive.winner} | Remains.unpack(archive).figures
 
 
 def _arms(roster: Roster, experiment: Experiment, now: int) -> dict[str, dict[str, Any]]:
-    roster.add_arms([arm.name for arm in experiment.arms or () if arm.name not in roster.numbers])
     if not roster.arms:
         return {}
     roster.configure(experiment)

@@ -13,5 +13,13 @@ class BadInput(UpperhandError):
     exit_status = 2
 
 
+class NotFound(BadInput):
+    """The experiment or arm that was named does not exist."""
+
+
+class Conflict(BadInput):
+    """The change is well formed, but the experiment is in no state to take it."""
+
+
 class Unreachable(UpperhandError):
     """A server does not answer, or refuses us."""

@@ -83,16 +83,20 @@ class Upkeep:
     async def keep_file_in_force(self, session: Session) -> None:
         """During a rolling deploy every experiment of every file is served."""
         state = session.control.state
-        if state.edition != self._seen_edition:
+        if state.file_edition != self._seen_edition:
             # A selector with another file may have written it, and not yet announced itself.
-            self._seen_edition, self._agreed_since = state.edition, time.monotonic()
+            self._seen_edition, self._agreed_since = state.file_edition, time.monotonic()
         have_agreed = time.monotonic() - self._agreed_since > _AGREEMENT_LASTS
         with suppress(Unreachable):
-            if self.is_leader and have_agreed and self._enforced_edition != state.edition:
+            if self.is_leader and have_agreed and self._enforced_edition != state.file_edition:
                 await session.control.catch_up()
-                if state.edition == self._seen_edition:
+                if state.file_edition == self._seen_edition:
                     await self._enforce_file(session, retire=True)
-            elif retired := self._file.keys() - state.experiments.keys():
+            elif retired := [
+                name
+                for name in self._file
+                if name not in state.experiments and state.stage_of(name).state != "archived"
+            ]:
                 own = {name: self._file[name] for name in retired}
                 await seed_experiments(self._clients, session.control, own, session.clock(), True)
 
@@ -101,4 +105,4 @@ class Upkeep:
         await seed_experiments(clients, control, self._file, session.clock(), overwrite=True)
         if retire:
             await retire_experiments(clients, control, self._file)
-            self._enforced_edition = control.state.edition
+            self._enforced_edition = control.state.file_edition

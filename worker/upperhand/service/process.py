@@ -31,8 +31,12 @@ def run_service(
     A `supervised` trainer is the child of a selector, and changes no experiment's settings: the
     file may have been edited since that selector started.
     """
-    if not config.experiments:  # it would read every message only to reject it
-        raise BadInput("the configuration has no experiment; add an [experiments.NAME] section")
+    if not (config.experiments or config.templates or config.http.admin_token):
+        # It would read every message only to reject it.
+        raise BadInput(
+            "the configuration has no experiment; add an [experiments.NAME] or "
+            '[templates."PATTERN"] section, or http.admin_token to create them over HTTP'
+        )
     start_logging(role or "selector", config.log.level, config.log.format == "json")
     if role == "trainer":
         from upperhand.service.trainer import serve as serve_trainer

@@ -36,6 +36,7 @@ from upperhand.store.ledger import LedgerChanged
 from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.clients import KafkaClients
 from upperhand.web.access import check_exposure
+from upperhand.web.admin import admin_routes
 from upperhand.web.ranking import ranking_route
 from upperhand.web.routes import routes
 from upperhand.web.server import serving
@@ -50,7 +51,9 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
     """Until cancelled."""
     check_exposure(config)
     clients, topics = KafkaClients(config), config.input_topics
-    policies = {experiment.policy for experiment in config.experiments.values()}
+    policies = {
+        experiment.policy for experiment in (config.experiments | config.templates).values()
+    }
     async with contextlib.AsyncExitStack() as stack:
         store = await stack.enter_async_context(Store(config))
         await check_eviction(store)
@@ -96,6 +99,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
                 *routes(config, backend),
                 *tracking_routes(config.http, tracker),
                 ranking_route(config.http, ranker),
+                *admin_routes(config.http, lambda: supervisor.session),
             ],
             before_scrape=lambda: gauges.update(supervisor.session, app.lag()),
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from enum import Flag, auto
 from itertools import chain
+from typing import TypeVar
 
 import msgspec
 
@@ -12,9 +13,12 @@ from upperhand.store.ledger import LedgerChanged, LedgerStore
 
 CATALOG_KEYS = (
     *("experiments", "experiments:numbers", "scales", "settings", "arm_states", "revisions"),
+    "archives",
 )
 Scale = tuple[str, float, float]
 """The reward type, and the lowest and highest reward."""
+
+T = TypeVar("T")
 
 _NAMES_A_CALL = 5000
 
@@ -24,6 +28,7 @@ class ArmState(Flag):
 
     ADDED = auto()
     PAUSED = auto()
+    REMOVED = auto()
 
     @property
     def text(self) -> str:
@@ -59,20 +64,45 @@ class Catalog:
     async def set_arm_state(self, experiment: int, arm: int, state: ArmState) -> None:
         await self._revise("arm_states", {f"{experiment} {arm}": state.text})
 
-    async def set_settings(self, settings: Mapping[str, object]) -> None:
-        """A copy of the control topic's, for `status`, which must work while Kafka is away."""
-        await self._revise("settings", {k: msgspec.json.encode(v) for k, v in settings.items()})
+    async def set_listings(self, listings: Mapping[str, object]) -> None:
+        """Copies of the control topic's, for `status`, which must work while Kafka is away."""
+        await self._copy("settings", listings)
+
+    async def set_archives(self, archives: Mapping[str, object]) -> None:
+        await self._copy("archives", archives)
+
+    async def _copy(self, part: str, values: Mapping[str, object]) -> None:
+        """None deletes a name."""
+        script, names = self._store.script(lua("copy", flags="allow-oom")), list(values)
+        for first in range(0, len(names), _NAMES_A_CALL):
+            pairs = (
+                (name, b"" if values[name] is None else msgspec.msgpack.encode(values[name]))
+                for name in names[first : first + _NAMES_A_CALL]
+            )
+            await script([self._key("state"), self._key(part)], [*chain.from_iterable(pairs)])
+
+    async def listings(self, kind: type[T], only: str | None = None) -> dict[str, T]:
+        return await self._copies("settings", kind, only)
+
+    async def archives(self, kind: type[T], only: str | None = None) -> dict[str, T]:
+        return await self._copies("archives", kind, only)
+
+    async def count_archives(self) -> int:
+        return int(await self._redis.hlen(self._key("archives")))
+
+    async def _copies(self, part: str, kind: type[T], only: str | None) -> dict[str, T]:
+        key, decode = self._key(part), msgspec.msgpack.Decoder(kind).decode
+        if only is not None:
+            value = await self._redis.hget(key, only.encode(errors="replace"))
+            return {only: decode(value)} if value else {}
+        scan = self._redis.hscan_iter(key, count=1000)
+        return {name.decode(): decode(value) async for name, value in scan}
 
     async def _revise(self, part: str, fields: Mapping[str, str | bytes]) -> None:
         if fields:
             script = self._store.script(lua("revise", flags="allow-oom"))
             keys = list(map(self._key, ("state", part, "revisions")))
             await script(keys, [part, *chain.from_iterable(fields.items())])
-
-    async def settings(self) -> dict[str, object]:
-        """None stands for an experiment that is retired."""
-        stored = await self._redis.hgetall(self._key("settings"))
-        return {name.decode(): msgspec.json.decode(values) for name, values in stored.items()}
 
     async def revisions(self) -> dict[str, int]:
         """For each part of the catalog, the revision at which it last changed."""

@@ -102,8 +102,6 @@ class Scheduler:
             except (Moved, Unreachable):
                 await self._process.stop()
             others_wait |= name in self._due
-            if self._control.experiments is not experiments:
-                return  # the next round goes by the new settings
 
     async def _is_ready(self, name: str) -> bool:
         """Due, and the table has every outcome that Kafka had by then."""

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from upperhand.config import Http, parse_address
 from upperhand.runtime.errors import UpperhandError
 from upperhand.runtime.health import health
-from upperhand.web.access import TRACK_PATH, check_local, is_loopback
+from upperhand.web.access import ADMIN_PATHS, TRACK_PATH, check_local, is_loopback
 from upperhand.web.calls import Refused
 from upperhand.web.connections import Connection, Connections
 
@@ -70,7 +70,7 @@ def _every_call(local_only: bool) -> Middleware:
         if request.content.is_eof():
             connection.connections.received(connection)
         try:
-            if local_only and request.path != TRACK_PATH:
+            if local_only and not request.path.startswith((TRACK_PATH, *ADMIN_PATHS)):
                 check_local(request)
             response = await handler(request)
         except Refused as refusal:
