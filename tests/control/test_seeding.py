@@ -77,7 +77,7 @@ async def test_a_long_list_of_arms_is_split_and_its_old_parts_are_deleted(client
     await seed_experiments(clients, follower, banner(), now, overwrite=True)
     await seed_experiments(clients, follower, banner(), now + 2 * 3600_000, overwrite=True)
     clients.compact(topic)
-    assert len(clients.records(topic)) == 1
+    assert not [record for record in clients.records(topic) if record.key.startswith(b'["part"')]
 
 
 async def test_a_command_goes_by_control_and_before_any_run_by_the_file(clients, follower):
