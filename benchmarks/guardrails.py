@@ -33,8 +33,8 @@ class World:
     amounts: bool = False
     baseline: int | None = None
     batches: int = 60
-    splits: bool = True
-    """Whether traffic is split evenly while an arm is suspected, as the selector does."""
+    spreads: bool = True
+    """Whether the floor is raised while an arm is suspected, as the selector does."""
 
 
 REVENUE = Metric(reward_type="amount", max=2000, tolerance=0)
@@ -53,7 +53,7 @@ HARMFUL = {
     "doubled, even split": World((0.02, 0.01)),
     "doubled, leads under ucb, cycle, late": replace(LEADS, cycle=0.5),
     "doubled, leads under ucb, against a baseline arm": replace(LEADS, baseline=1),
-    "doubled, leads under ucb, with no even split": replace(LEADS, splits=False),
+    "doubled, leads under ucb, with no raised floor": replace(LEADS, spreads=False),
 }
 
 
@@ -82,14 +82,14 @@ class Counted:
 
 
 def play(world, rng, most_pulls=np.inf):
-    """The arm that was paused or None, its pulls by then, and the share of batches split evenly."""
+    """The arm that was paused or None, its pulls by then, and the share that was spread evenly."""
     arms, phase = len(world.rates), rng.uniform(0, 2 * np.pi)
     clicks, metric = Counted(Rules(), arms), Counted(Rules("even", high=world.metric.high), arms)
-    statistics, split, splits = metric.statistics, False, 0
+    statistics, floor, spread = metric.statistics, 0.0, 0.0
     for batch in range(world.batches):
         now, wave = (batch + 1) * BATCH_MS, np.sin(phase + 2 * np.pi * batch / DAY)
         if world.clicks:
-            rules = Rules(floor=1.0 if split else None)
+            rules = Rules(floor=floor or None)
             chosen = choose(rules, clicks.statistics, Batch(BATCH), rng).arm
             pulls = np.bincount(chosen, minlength=arms)
             arm = np.repeat(range(arms), rng.binomial(pulls, world.clicks))
@@ -106,11 +106,11 @@ def play(world, rng, most_pulls=np.inf):
         if seen[0] > most_pulls:
             break
         harm = find_harm(statistics.evidence, world.metric, statistics.in_play, world.baseline)
-        split, splits = world.splits and harm.suspected.any(), splits + split
+        floor, spread = harm.floor * world.spreads, spread + floor
         if harm.certainty.max() >= 1:
             paused = int(harm.certainty.argmax())
-            return paused, seen[paused], splits / (batch + 1)
-    return None, np.inf, splits / (batch + 1)
+            return paused, seen[paused], spread / (batch + 1)
+    return None, np.inf, spread / (batch + 1)
 
 
 def main():
@@ -123,7 +123,7 @@ def main():
         if options.world not in name:
             continue
         rng, most = np.random.default_rng(options.seed), WITHIN if name in HARMFUL else np.inf
-        paused, pulls, split = zip(
+        paused, pulls, spread = zip(
             *(play(world, rng, most) for _ in range(options.runs)), strict=True
         )
         harmful = paused.count(0) if name in HARMFUL else 0
@@ -132,7 +132,7 @@ def main():
             text += f", the harmful one in {harmful / len(paused):.1%}"
             text += f", after a median of {np.median(pulls):,.0f} pulls"
         if world.clicks:
-            text += f"; {np.mean(split):.0%} of the traffic is split evenly"
+            text += f"; {np.mean(spread):.0%} of the traffic is spread evenly"
         print(f"{name}: {text}", flush=True)
 
 

@@ -80,7 +80,7 @@ def test_a_favourite_is_suspected_until_it_has_been_compared_enough():
     alone, together = [(10_000, 100), (100, 1)], [(10_000, 100), (10_000, 100)]
     for batches, suspected in ([alone], [True, False]), ([alone, together], [False, False]):
         harm = find_harm(evidence_of(*batches), UNSUBSCRIBE, np.ones(2, bool))
-        assert harm.suspected.tolist() == suspected
+        assert (harm.suspected.tolist(), harm.floor) == (suspected, any(suspected))
 
 
 def test_constant_looks_seldom_pause_an_arm_at_its_tolerance_whose_traffic_chases_a_cycle():

@@ -43,6 +43,8 @@ class Harm:
     ratio: Floats
     """The arm's rate over the other side's, within periods. It may be infinite."""
     suspected: Flags
+    floor: float = 0.0
+    """The share of traffic to spread evenly, so that a suspected arm can be compared."""
 
 
 def find_harm(
@@ -55,17 +57,17 @@ def find_harm(
 ) -> Harm:
     """Compares each arm in play with the `baseline` arm, or else with the other arms in play.
 
-    Only periods that began after an arm's time in `since` count for it. `ERROR_RATE` is shared
-    among the arms, and among so many `guardrails`.
+    The last arm in play is never blamed. Only periods that began after an arm's time in `since`
+    count for it. `ERROR_RATE` is shared among the arms, and among so many `guardrails`.
     """
-    arms, tested = len(in_play), in_play.copy()
+    arms, playing, tested = len(in_play), int(in_play.sum()), in_play.copy()
     evidence.estimates(arms)
     cells, pulls = (sums[..., :arms] for sums in evidence.by_period())
     sign = 1.0 if metric.better == "lower" else -1.0
     allowed = 1.0 + sign * (math.inf if metric.tolerance is None else metric.tolerance)
     if baseline is not None:
         tested[baseline] = False
-    if not (0.0 < allowed < math.inf and tested.any() and cells[REWARD].any()):
+    if not (0.0 < allowed < math.inf and playing > 1 and cells[REWARD].any()):
         return Harm(np.zeros(arms), np.ones(arms), np.zeros(arms, np.bool_))
 
     own = np.array([cells[COUNT], cells[REWARD], cells[SQUARES], pulls])
@@ -95,9 +97,11 @@ def find_harm(
         ((own[COUNT] * (1.0 - share)).sum(axis=0) < STARVED * (cells[COUNT] * counted).sum(axis=0))
         & (both.sum(axis=0) >= FEWEST_EVENTS)
         & (excess + CLEARED_AT * np.sqrt(information) > math.log(GRAVE) * information)
-        & (baseline is None or bool(in_play[baseline] and in_play.sum() <= MOST_ARMS_SPLIT))
+        & (baseline is None or bool(in_play[baseline] and playing <= MOST_ARMS_SPLIT))
     )
-    return Harm(certainty, ratio, suspected)
+    # This leaves the other side as many pulls as the favourite.
+    floor = 0.5 * playing / (playing - 1) if baseline is None else 1.0
+    return Harm(certainty, ratio, suspected, floor if suspected.any() else 0.0)
 
 
 def _noise(own: Floats, other: Floats) -> Floats:
