@@ -8,6 +8,7 @@ import typer
 
 from upperhand.cli.arms import arms
 from upperhand.cli.demo import demo
+from upperhand.cli.dev import dev
 from upperhand.cli.doctor import doctor
 from upperhand.cli.evaluate import evaluate
 from upperhand.cli.experiments import experiments
@@ -53,6 +54,7 @@ def _options(
 
 
 app.command()(run)
+app.command()(dev)
 app.command()(demo)
 app.command()(doctor)
 app.command()(status)
@@ -77,5 +79,5 @@ def main() -> None:
     try:
         app(prog_name="upperhand")
     except UpperhandError as error:
-        print(f"upperhand: {printable(str(error))}", file=sys.stderr)
+        print(f"upperhand: {printable(str(error))}{error.advice}", file=sys.stderr)
         sys.exit(error.exit_status)

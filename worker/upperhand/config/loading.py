@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
+from upperhand.config.dev import DevServers, find_dev_servers
 from upperhand.config.experiments import Experiment
 from upperhand.config.kafka import Kafka
 from upperhand.config.servers import Http, Log, Redis
@@ -18,9 +19,14 @@ from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput
 
 
-def load_config(path: Path | None = None) -> Config:
-    """Reads `path`, else $UPPERHAND_CONFIG, else ./upperhand.toml."""
-    path = path or Path(os.environ.get("UPPERHAND_CONFIG") or "upperhand.toml")
+def config_path(path: Path | None) -> Path:
+    return path or Path(os.environ.get("UPPERHAND_CONFIG") or "upperhand.toml")
+
+
+def load_config(path: Path | None = None, dev: DevServers | None = None) -> Config:
+    """While `upperhand dev` runs with the file, its servers take the place of any others."""
+    path = config_path(path)
+    dev = dev or find_dev_servers(path)
     try:
         with path.open("rb") as file:
             content = file.read(limits.CONFIG_BYTES + 1)
@@ -28,22 +34,25 @@ def load_config(path: Path | None = None) -> Config:
             raise BadInput(f"{path}: larger than {limits.CONFIG_BYTES} bytes")
         values = tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
+        advice = ", or let `upperhand dev` write one" * isinstance(error, FileNotFoundError)
         raise BadInput(
-            f"cannot read the configuration {path}: {error.strerror}; name it with --config"
+            f"cannot read the configuration {path}: {error.strerror}; name it with --config{advice}"
         ) from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not valid TOML in UTF-8: {error}") from None
-    return make_config(values, source=str(path))
+    return make_config(values, str(path), dev.config_class() if dev else Config)
 
 
-def make_config(values: dict[str, Any], source: str = "configuration") -> Config:
+def make_config(
+    values: dict[str, Any], source: str = "configuration", config_class: type[Config] = Config
+) -> Config:
     # BaseSettings would take a key such as _env_file as an order to itself.
     if unknown := [key for key in values if key not in Config.model_fields]:
         raise BadInput(f"{source}: {unknown[0]}: unknown key")
     _refuse_near_misses()
     _refuse_bytes()
     try:
-        return Config(**values)
+        return config_class(**values)
     except ValidationError as error:
         raise BadInput(f"{source}: {_describe_all(error)}") from None
     except (SettingsError, OSError) as error:

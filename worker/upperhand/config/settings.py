@@ -54,7 +54,8 @@ class Config(BaseSettings):
 
     prefix: TopicName = Field("upperhand", description="Of topics, consumer groups and Redis keys.")
     data_dir: Path = Field(
-        Path("./upperhand-data"), description="The trainer's cache: deleting it loses nothing."
+        Path("./upperhand-data"),
+        description="The trainer's cache, which may be deleted, and the data of `upperhand dev`.",
     )
     retention: Duration = Field(
         "90d",  # type: ignore[assignment]

@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from upperhand.runtime.errors import Unreachable, UpperhandError
+from upperhand.runtime.folders import cache_folder
 
 CONDA_PINS = Path(__file__).with_name("conda.lock")
 JAR_PINS = Path(__file__).with_name("jars.lock")
@@ -37,10 +38,6 @@ PROGRAMS = {
 }
 
 Advance = Callable[[int], None]
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "upperhand"
 
 
 def program(name: str) -> Path:

@@ -85,7 +85,7 @@ class Kafka(Server):
         properties = self.folder / "server.properties"
         properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
         java = [str(program("java")), *self._jvm_options, *_LOGGING, "-cp", kafka_classpath()]
-        if not (self.folder / "data").exists():
+        if not (self.folder / "data/meta.properties").exists():
             self._format(java, properties)
         return [*java, "kafka.Kafka", properties]
 

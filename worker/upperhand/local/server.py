@@ -1,4 +1,4 @@
-"""A server in a child process, with a temporary folder of its own. Neither outlives its owner."""
+"""A server in a child process, with a folder of its own. It does not outlive its owner."""
 
 import contextlib
 import os
@@ -24,8 +24,20 @@ STOP_SECONDS = 60
 _given_out: set[int] = set()
 
 
-def free_port() -> int:
+def is_taken(port: int) -> bool:
+    """Whether a server could not listen there. One that has just stopped does not count."""
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return True
+    return False
+
+
+def free_port(preferred: int = 0) -> int:
     """Below the ports of outgoing connections, one of which could take a stopped server's."""
+    if preferred in PORTS and preferred not in _given_out and not is_taken(preferred):
+        _given_out.add(preferred)
+        return preferred
     while True:
         port = random.SystemRandom().choice(PORTS)
         with socket.socket() as probe, contextlib.suppress(OSError):
@@ -44,6 +56,8 @@ class Server(ABC):
     name: str
     ready_line: str
     folder: Path
+    lasting_folder: Path | None = None
+    """If this is set before entering, the data are kept there, and leaving stops it cleanly."""
 
     def __init__(self, port: int | None = None) -> None:
         self.port = port or free_port()
@@ -59,9 +73,13 @@ class Server(ABC):
         return self.ready_line in self.log()
 
     def __enter__(self) -> Self:
-        self.folder = Path(tempfile.mkdtemp(prefix=f"upperhand-{type(self).__name__.lower()}-"))
+        prefix = f"upperhand-{type(self).__name__.lower()}-"
+        self.folder = self.lasting_folder or Path(tempfile.mkdtemp(prefix=prefix))
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / "log").write_bytes(b"")
+        to_delete = [] if self.lasting_folder else [self.folder]
         self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), self.folder],
+            [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), *to_delete],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
@@ -75,8 +93,12 @@ class Server(ABC):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.kill()
-        self._watchdog.communicate()
+        try:
+            if self.lasting_folder:
+                self.stop()
+        finally:
+            self.kill()
+            self._watchdog.communicate()
 
     @property
     def pid(self) -> int:

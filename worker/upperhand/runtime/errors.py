@@ -5,6 +5,8 @@ class UpperhandError(Exception):
     """A failure whose message says all that the user needs."""
 
     exit_status = 1
+    advice = ""
+    """What the command line adds to the message."""
 
 
 class BadInput(UpperhandError):
@@ -23,3 +25,9 @@ class Conflict(BadInput):
 
 class Unreachable(UpperhandError):
     """A server does not answer, or refuses us."""
+
+
+class NoServer(Unreachable):
+    """Nothing at a server's address takes a connection."""
+
+    advice = "; to work with no servers of your own, run `upperhand dev`"

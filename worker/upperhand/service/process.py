@@ -6,7 +6,7 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +23,29 @@ _STOP_WITHIN = 4.0
 log = logging.getLogger(__name__)
 
 
-def run_service(
-    config: Config, path: Path | None, role: str | None, attached: bool, supervised: bool = False
-) -> None:
-    """An `attached` process stops when its standard input closes, as it does if its parent dies.
-
-    A `supervised` trainer is the child of a selector, and changes no experiment's settings: the
-    file may have been edited since that selector started.
-    """
+def check_runnable(config: Config) -> None:
     if not (config.experiments or config.templates or config.http.admin_token):
         # It would read every message only to reject it.
         raise BadInput(
             "the configuration has no experiment; add an [experiments.NAME] or "
             '[templates."PATTERN"] section, or http.admin_token to create them over HTTP'
         )
+
+
+def run_service(
+    config: Config,
+    path: Path | None,
+    role: str | None,
+    attached: bool,
+    supervised: bool = False,
+    on_ready: Callable[[], object] = lambda: None,
+) -> None:
+    """An `attached` process stops when its standard input closes, as it does if its parent dies.
+
+    A `supervised` trainer is the child of a selector, and changes no experiment's settings: the
+    file may have been edited since that selector started.
+    """
+    check_runnable(config)
     start_logging(role or "selector", config.log.level, config.log.format == "json")
     if role == "trainer":
         from upperhand.service.trainer import serve as serve_trainer
@@ -44,7 +53,7 @@ def run_service(
 
         asyncio.run(_until_told(serve_trainer(KafkaClients(config), not supervised), attached))
     else:
-        uvloop.run(_until_told(_select(config, path, with_trainer=role is None), attached))
+        uvloop.run(_until_told(_select(config, path, role is None, on_ready), attached))
 
 
 async def _until_told(work: Coroutine[Any, Any, None], attached: bool) -> None:
@@ -64,13 +73,20 @@ async def _until_told(work: Coroutine[Any, Any, None], attached: bool) -> None:
         await task
 
 
-async def _select(config: Config, path: Path | None, with_trainer: bool) -> None:
+async def _select(
+    config: Config, path: Path | None, with_trainer: bool, on_ready: Callable[[], object]
+) -> None:
     from upperhand.service.selector import serve
 
     # The trainer starts second, so that a bad setting or an absent server is reported once.
     ready = asyncio.Event()
+
+    def announce() -> None:
+        ready.set()
+        on_ready()
+
     await run_together(
-        serve(config, ready.set), *([_keep_trainer(path, ready)] if with_trainer else [])
+        serve(config, announce), *([_keep_trainer(path, ready)] if with_trainer else [])
     )
 
 

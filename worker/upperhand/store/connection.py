@@ -16,7 +16,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import MovedError, ReadOnlyError, RedisClusterException, RedisError
 
 from upperhand import config as settings
-from upperhand.runtime.errors import BadInput, Unreachable
+from upperhand.runtime.errors import BadInput, NoServer, Unreachable
 from upperhand.runtime.health import health
 
 TIMEOUT = 5.0
@@ -75,7 +75,9 @@ class Store:
         except (RedisError, RedisClusterException, OSError) as error:
             if "user_script" in str(error) and not str(error).startswith("NOPERM"):
                 raise  # a fault in a script, which trying again could only make worse
-            raise Unreachable(f"cannot use Redis at {self.address}: {_cause(error)}") from None
+            is_absent = isinstance(error.__context__, ConnectionRefusedError)
+            failure = NoServer if is_absent else Unreachable
+            raise failure(f"cannot use Redis at {self.address}: {_cause(error)}") from None
 
     async def patiently(self, call: Callable[[], Awaitable[T]], seen_by: str = "") -> T:
         """Repeats the call for as long as Redis is away or full. It must be safe to repeat."""

@@ -17,7 +17,7 @@ from aiokafka.errors import (
 from aiokafka.protocol.metadata import MetadataRequest
 
 from upperhand.config import Kafka, parse_address
-from upperhand.runtime.errors import BadInput, Unreachable
+from upperhand.runtime.errors import BadInput, NoServer, Unreachable
 from upperhand.streaming.aiokafka_patches import mend_writes
 from upperhand.streaming.failover import FAILURES as FAILURES
 from upperhand.streaming.failover import install_failover
@@ -25,6 +25,7 @@ from upperhand.streaming.failover import install_failover
 REQUEST_TIMEOUT = 15.0
 FAILOVER_TIMEOUT = 30.0
 """How long a call goes on trying. A cluster takes up to half of it to drop a frozen broker."""
+_REFUSED = "connection refused"
 PROBE_TIMEOUT = 5.0
 
 # In a command that sets up no logging, Python would print each failed attempt beside our one line.
@@ -85,6 +86,8 @@ async def bootstrap(kafka: Kafka, start: Awaitable[object]) -> None:
             await start
         except KafkaConnectionError as error:
             cause = await refusal(kafka, *parse_address(kafka.brokers[0]))
+            if cause == _REFUSED:
+                raise NoServer(f"cannot use {describe(kafka, ConnectionError(cause))}") from None
             raise ConnectionError(cause or str(error)) from None
 
 
@@ -109,5 +112,5 @@ async def refusal(kafka: Kafka, host: str, port: int) -> str | None:
         return f"it broke off the {kafka.security_protocol} handshake; check {keys}"
     except OSError as error:
         refused = isinstance(error, ConnectionRefusedError)
-        return "connection refused" if refused else str(error) or "no answer"
+        return _REFUSED if refused else str(error) or "no answer"
     return None

@@ -58,6 +58,17 @@ async def ensure_topics(config: Config, window: float | None = None) -> None:
         await _mend(admin, config, found, window)
 
 
+async def create_input_topics(config: Config) -> None:
+    """On a developer's own broker, which lacks the existing topics that `[[inputs]]` names."""
+    topics = dict.fromkeys((source.topic for source in config.inputs), config.kafka.partitions)
+    async with admin_client(config) as admin, asyncio.timeout(FAILOVER_TIMEOUT):
+        plan = Plan({name: (count, {}) for name, count in topics.items()})
+        for name, cause in (await create_topics(admin, plan)).items():
+            raise Unreachable(f"cannot create the topic {name}: {cause}")
+        while not all(found.partitions for found in (await admin.metadata([*topics])).values()):  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_EVERY)
+
+
 async def add_partitions(config: Config, topic: str, count: int) -> None:
     async with admin_client(config) as admin:
         await admin.create_partitions({topic: NewPartitions(count)})
