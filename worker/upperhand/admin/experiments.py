@@ -15,6 +15,7 @@ from upperhand.control.stages import stage_records, write_changes
 from upperhand.control.state import ControlState
 from upperhand.ledger.catalog import sync_catalog
 from upperhand.ledger.conclusion import leader
+from upperhand.ledger.guardrails import pauses_of
 from upperhand.ledger.roster import Roster
 from upperhand.messages import check_name, to_time
 from upperhand.reports.status import archived_status, experiment_figures
@@ -61,7 +62,9 @@ async def get_experiment(service: Service, name: str) -> dict[str, Any]:
         roster = mirror.rosters.get(name) or Roster(name, 0, record.scale)
         stage = control.stage_of(name)
         figures = {"state": stage.state, "winner": stage.winner}
-        figures |= experiment_figures(roster, settings, model, service.clock())
+        figures |= experiment_figures(
+            roster, settings, model, service.clock(), pauses_of(control, name)
+        )
     changes = [
         {"time": to_time(c.time).isoformat(), "action": c.action, "detail": c.detail, "by": c.by}
         for c in changes_of(control, name)

@@ -62,8 +62,9 @@ def _print(name: str, figures: dict[str, Any]) -> None:
     imported = any(arm["imported_pulls"] for _, arm in arms)
     table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 2))
     table.add_column("arm", overflow="fold")
-    headings = ["selections", "pulls", "reward", *["imported"] * imported]
-    for heading in *headings, "mean", "95% interval", "best":
+    by_user = any("users" in arm for _, arm in arms)
+    headings = ["selections", "pulls", *["users"] * by_user, "reward", *["imported"] * imported]
+    for heading in *headings, "per user" if by_user else "mean", "95% interval", "best":
         table.add_column(heading, justify="right", no_wrap=True)
     for arm, row in arms[:_ARMS_SHOWN]:
         known = row["observed"] or row["imported_pulls"]
@@ -71,6 +72,7 @@ def _print(name: str, figures: dict[str, Any]) -> None:
             printable(arm) + ("" if row["state"] == "in_play" else f" ({row['state']})"),
             f"{row['selections']:,}",
             f"{row['pulls']:,}",
+            *([f"{row['users']:,}"] if by_user else []),
             f"{row['reward_sum']:,.2f}".removesuffix(".00"),
             *[f"{row['imported_pulls']:,}"] * imported,
             f"{row['mean']:.4g}" if known else "-",
@@ -79,6 +81,32 @@ def _print(name: str, figures: dict[str, Any]) -> None:
         )
     if arms:
         out.print(table)
+        _print_metrics(arms[:_ARMS_SHOWN])
     if len(arms) > _ARMS_SHOWN:
         out.print(f"and {len(arms) - _ARMS_SHOWN:,} arms with fewer pulls, which --json lists")
     out.print()
+
+
+def _print_metrics(arms: list[tuple[str, dict[str, Any]]]) -> None:
+    from rich.table import Table
+
+    for name in arms[0][1].get("metrics", ()):
+        table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 2))
+        table.add_column(printable(name), overflow="fold")
+        for heading in "sum", "mean", "95% interval":
+            table.add_column(heading, justify="right", no_wrap=True)
+        for arm, row in arms:
+            figures, known = row["metrics"][name], row["pulls"]
+            table.add_row(
+                printable(arm),
+                f"{figures['sum']:,.2f}".removesuffix(".00"),
+                f"{figures['mean']:.4g}" if known else "-",
+                f"{figures['low']:.3g} to {figures['high']:.3g}" if known else "-",
+            )
+        out.print("", table, sep="\n")
+    for arm, row in arms:
+        if row.get("paused_by"):
+            out.print(printable(f"A guardrail paused {arm}. {row['paused_reason']}"), style="red")
+        elif metric := row.get("suspected_by"):
+            text = f"Other arms get extra traffic until {arm} is known to be safe on {metric}."
+            out.print(printable(text))

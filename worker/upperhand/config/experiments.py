@@ -130,6 +130,15 @@ class Experiment(Section):
         return 1.0 if self.max is None else self.max
 
     @property
+    def guardrails(self) -> dict[str, Metric]:
+        return {name: own for name, own in self.metrics.items() if own.tolerance is not None}
+
+    @property
+    def caller_chooses(self) -> bool:
+        """Whether this is shadow mode behind the caller's own rules."""
+        return self.holdout == 1 and self.baseline == "request"
+
+    @property
     def baseline_arm(self) -> str | None:
         return None if self.baseline in ("even", "request") else self.baseline
 

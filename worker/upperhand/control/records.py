@@ -62,6 +62,8 @@ class ExperimentRecord(ControlRecord, frozen=True):
     """The experiment has left the configuration. It keeps its statistics, in case it returns."""
     origin: Origin = "file"
     """Only those that a file defines are retired when they leave it."""
+    shadow_until: int = 0
+    """When the caller last stopped choosing every arm."""
 
     def window_at(self, time_ms: int) -> int:
         """The first window also covers all earlier times. It is 0 if none is recorded."""

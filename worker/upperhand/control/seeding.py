@@ -64,7 +64,12 @@ def record_of(
     if not windows or windows[-1][1] != window:
         windows.append((max(now_ms, windows[-1][0] if windows else 0), window))
     settings = experiment.model_dump(mode="json", exclude_defaults=True)
-    return ExperimentRecord(name, scale_of(experiment), settings, windows)
+    shadow_until = earlier.shadow_until if earlier else 0
+    before = earlier and Experiment.model_construct(**earlier.settings or {})
+    if before and before.caller_chooses and not experiment.caller_chooses:
+        shadow_until = now_ms
+    scale = scale_of(experiment)
+    return ExperimentRecord(name, scale, settings, windows, shadow_until=shadow_until)
 
 
 def known_experiments(state: ControlState, config: Config) -> dict[str, Experiment]:

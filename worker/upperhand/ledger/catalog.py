@@ -7,6 +7,7 @@ import msgspec
 
 from upperhand.control.records import ArmRecord, ExperimentState
 from upperhand.control.state import ControlState
+from upperhand.ledger.guardrails import Pauses, pauses_of
 from upperhand.ledger.mirror import Mirror
 from upperhand.store.catalog import ArmState
 
@@ -18,6 +19,7 @@ class Listing(msgspec.Struct, omit_defaults=True):
     """None if it is retired."""
     state: ExperimentState = "running"
     winner: str | None = None
+    pauses: Pauses | None = None
 
 
 async def sync_catalog(mirror: Mirror, control: ControlState, names: Iterable[str]) -> None:
@@ -41,7 +43,8 @@ async def sync_catalog(mirror: Mirror, control: ControlState, names: Iterable[st
 def _listing(control: ControlState, name: str) -> Listing | None:
     if record := control.experiment_records.get(name):
         stage = control.stage_of(name)
-        return Listing(None if record.retired else record.settings, stage.state, stage.winner)
+        settings = None if record.retired else record.settings
+        return Listing(settings, stage.state, stage.winner, pauses_of(control, name))
     return None
 
 

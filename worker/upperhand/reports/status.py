@@ -10,11 +10,13 @@ from upperhand.control.records import Archive
 from upperhand.control.seeding import check_known, check_scale, scale_of
 from upperhand.control.state import parse_settings
 from upperhand.ledger.catalog import Listing
+from upperhand.ledger.guardrails import Pauses
 from upperhand.ledger.journal import Tally
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
 from upperhand.policies import Counter, summarise
 from upperhand.recovery.migration.format1 import OldLedger
+from upperhand.reports.metric_status import add_metrics
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import Conflict
 from upperhand.store import lifecycle
@@ -74,18 +76,20 @@ async def read_status(config: Config, store: Store, only: str | None = None) -> 
             continue
         experiment, roster = stored.experiment(config, name)
         check_scale(name, roster.scale, config.experiments.get(name, experiment))
-        figures = experiment_figures(roster, experiment, serving.get(name), milliseconds())
-        listing = stored.listings.get(name, Listing())
+        listing, model = stored.listings.get(name, Listing()), serving.get(name)
+        figures = experiment_figures(roster, experiment, model, milliseconds(), listing.pauses)
         found[name] = {"state": listing.state, "winner": listing.winner} | figures
     return {"ledger": stored.rosters is not None, "experiments": found}
 
 
 def experiment_figures(
-    roster: Roster, experiment: Experiment, model: Serving | None, now: int
+    roster: Roster, experiment: Experiment, model: Serving | None, now: int, pauses: Pauses | None
 ) -> dict[str, Any]:
     """An experiment's part of the status, but for `state` and `winner`."""
+    arms = _arms(roster, experiment, now)
+    add_metrics(arms, roster, experiment, pauses)
     return {
-        "arms": _arms(roster, experiment, now),
+        "arms": arms,
         "open": roster.tally(Tally.OPEN),
         "waiting": roster.tally(Tally.WAITING),
         "outcomes": roster.outcomes,
@@ -111,6 +115,7 @@ def _arms(roster: Roster, experiment: Experiment, now: int) -> dict[str, dict[st
     columns = {
         **{counter.name.lower(): totals[:, counter].astype(int) for counter in _COUNTS},
         **{counter.name.lower(): totals[:, counter] for counter in _SUMS},
+        **({"users": statistics.totals[:, Counter.PULLS].astype(int)} if experiment.sticky else {}),
         "state": states,
         "mean": summary.mean,
         "low": summary.low,
