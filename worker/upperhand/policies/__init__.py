@@ -20,6 +20,7 @@ from upperhand.policies.inputs import (
 )
 from upperhand.policies.registry import POLICIES
 from upperhand.policies.replay import evidence_of_log
+from upperhand.policies.slates import choose_slates, position_bias, reach, warm_up_slates
 from upperhand.policies.summary import Summary, summarise
 
 __all__ = [
@@ -37,8 +38,12 @@ __all__ = [
     "Totals",
     "UserWeights",
     "choose",
+    "choose_slates",
     "evidence_of_log",
     "in_holdout",
+    "position_bias",
+    "reach",
     "summarise",
     "warm_up",
+    "warm_up_slates",
 ]

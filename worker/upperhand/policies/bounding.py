@@ -35,14 +35,16 @@ class Bounds(NamedTuple):
     """The exposure that one more selection adds."""
 
 
-def bounds(rules: Rules, statistics: Statistics, decisions: float) -> Bounds:
+def bounds(
+    rules: Rules, statistics: Statistics, decisions: float, places: int = 1, attention: float = 1.0
+) -> Bounds:
     """`decisions` are those that all selectors make before they read the statistics again."""
-    table, dispersion, answer_rate = tally(rules, statistics)
+    table, dispersion, answer_rate = tally(rules, statistics, attention=attention)
     arms = len(statistics.in_play)
     result = Bounds(np.empty(arms), np.empty(arms), np.empty(arms), np.empty(arms), answer_rate)
     click = dispersion * click_size(rules.silence_is_zero, dispersion)
     unit, in_play = statistics.unit_reward, statistics.in_play
-    _bound(table, unit, in_play, dispersion, click, decisions, *result)
+    _bound(table, unit, in_play, dispersion, click, decisions * places, places, *result)
     return result
 
 
@@ -78,7 +80,8 @@ def _bound(
     in_play: Flags,
     dispersion: float,
     click: float,
-    decisions: float,
+    selections: float,
+    places: int,
     mean: Floats,
     upper: Floats,
     weight: Floats,
@@ -87,7 +90,7 @@ def _bound(
 ) -> None:
     pooled, prior = _prior(table, in_play, click)
     # Arms that get no traffic, such as those never eligible, must not make the others timid.
-    arms, total = 0.0, decisions * answer_rate
+    arms, total = 0.0, selections * answer_rate
     for arm in range(len(unit)):
         if in_play[arm]:
             arms += min(2.0 * table[EXPECTED, arm] / prior, 1.0)
@@ -106,8 +109,15 @@ def _bound(
         if in_play[arm] and mean[arm] > best:
             best, best_upper = mean[arm], upper[arm]
 
+    # In a slate the arm to beat is the last one that earns a place.
+    for _ in range(1, places):
+        above, best = best, 0.0
+        for arm in range(len(unit)):
+            if in_play[arm] and best < mean[arm] < above:
+                best, best_upper = mean[arm], upper[arm]
+
     # An arm that is owed probes gets a bound that is level with the best arm's after just those.
     for arm in range(len(unit)):
-        if table[OWED, arm] > 1e-6 and upper[arm] < best_upper and best < unit[arm]:
+        if table[OWED, arm] > 1e-6 and upper[arm] < best_upper and mean[arm] <= best < unit[arm]:
             upper[arm] = mean[arm] + math.sqrt(2.0 + LOOK_AHEAD) * (best_upper - mean[arm])
             weight[arm] = table[OWED, arm] / (1.0 + LOOK_AHEAD)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from upperhand.policies.estimates import traffic
-from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
+from upperhand.policies.inputs import Curves, Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus
 from upperhand.policies.tally import ROWS, TRIES
-from upperhand.policies.ucb1 import pick_by
+from upperhand.policies.ucb1 import FEWEST_TRIES, pick_by
 
 
 def shares(
@@ -25,6 +25,13 @@ def pick(
     table = np.zeros((ROWS, len(statistics.in_play)))
     table[TRIES] = _tries(statistics)
     pick_by(table, statistics, menus, crowd, 0.0)
+
+
+def scores(
+    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+) -> Curves:
+    tries = _tries(statistics) + FEWEST_TRIES
+    return Curves(np.zeros(len(tries)), tries**-0.5, tries, np.ones(len(bias)), ranked=False)
 
 
 def _tries(statistics: Statistics) -> Floats:

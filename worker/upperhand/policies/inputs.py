@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,6 +79,8 @@ class Statistics:
     evidence: "Evidence"
     unit_reward: Floats
     in_play: Flags
+    reach: Floats | None = None
+    """With slates, how often each arm's places come into view, relative to the average place."""
 
 
 @dataclass(slots=True)
@@ -107,10 +109,24 @@ class Batch:
 
 @dataclass(slots=True)
 class Choices:
-    """The answer to each request of a batch."""
+    """The answer to each request of a batch. For slates each array is [requests, places]."""
 
     arm: Ints
     """`NO_ARM`, with a propensity of 0, where there is nothing to offer."""
     propensity: Floats
     affinity: NDArray[np.float32] | None = None
     """The user's affinity for the chosen arm, if the batch came with affinities."""
+
+
+class Curves(NamedTuple):
+    """Each arm's score for a place: `upper`, which falls toward `mean` as 1 / sqrt(weight)."""
+
+    mean: Floats
+    upper: Floats
+    weight: Floats
+    gains: Floats
+    """The weight that a selection adds at each place."""
+    look_ahead: float = 0.0
+    """An arm has a place to itself if it would keep it with this much more of its own weight."""
+    ranked: bool = True
+    """Whether better arms get better places."""

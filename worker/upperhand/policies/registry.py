@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 
-from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
+from upperhand.policies.inputs import Curves, Floats, Ints, Rules, Statistics
 
 if TYPE_CHECKING:
     from upperhand.policies.menus import Menus
@@ -30,6 +30,16 @@ class PolicyModule(Protocol):
         rng: np.random.Generator,
     ) -> None:
         """Settles each open request in turn, with `menus.candidates` and `menus.settle`."""
+
+    def scores(
+        self,
+        rules: Rules,
+        statistics: Statistics,
+        decisions: float,
+        bias: Floats,
+        rng: np.random.Generator,
+    ) -> Curves | Floats:
+        """What slates are filled by: curves, or equally likely rows of a score for each arm."""
 
 
 @dataclass(frozen=True)

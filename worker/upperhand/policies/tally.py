@@ -29,6 +29,7 @@ ROWS = 6
 AWAITED_WORTH = 0.7  # a pull whose reward is on its way narrows a bound this much of a whole one
 # An arm that is observed this much more rarely than the rest is charged zeros for the shortfall.
 RAREST_FAIR_SHOWING = 0.25
+_NO_SLATES = np.empty(0)
 
 
 class Tally(NamedTuple):
@@ -41,11 +42,17 @@ class Tally(NamedTuple):
     """The exposure that a selection yields."""
 
 
-def tally(rules: Rules, statistics: Statistics, lifetime: bool = False) -> Tally:
-    """From the evidence by period, or with `lifetime` from the plain totals."""
-    totals = statistics.totals
+def tally(
+    rules: Rules, statistics: Statistics, lifetime: bool = False, attention: float = 1.0
+) -> Tally:
+    """From the evidence by period, or with `lifetime` from the plain totals.
+
+    `attention` is the exposure of an average pull, which is less than 1 in a slate.
+    """
+    totals, scale = statistics.totals, rewards.scale_of(rules)
+    reach = _NO_SLATES if statistics.reach is None else statistics.reach
     table, known = np.empty((ROWS, len(totals))), statistics.evidence.estimates(len(totals))
-    return Tally(table, *_fill(totals, *known, lifetime, rewards.scale_of(rules), table))
+    return Tally(table, *_fill(totals, *known, lifetime, attention, reach, scale, table))
 
 
 @kernel
@@ -57,6 +64,8 @@ def _fill(
     level: float,
     promptness: float,
     lifetime: bool,
+    attention: float,
+    reach: Floats,
     scale: rewards.Scale,
     table: Floats,
 ) -> tuple[float, float]:
@@ -71,7 +80,8 @@ def _fill(
     observe_rate = min(all_observed / all_pulls, 1.0)
     if lifetime:
         seen, level = forgotten, 1.0
-    answer_rate = show_rate * observe_rate * level
+    pull = level * attention
+    answer_rate = show_rate * observe_rate * pull
 
     all_deviations = all_click_deviations = 0.0
     for arm in range(len(totals)):
@@ -98,12 +108,13 @@ def _fill(
 
         selections, shown, pulls, live = _traffic(totals[arm], forgotten[arm])
         elsewhere = max(pulls - shown, 0.0)
-        due = (selections * show_rate + elsewhere) * observe_rate
+        in_view = show_rate * (reach[arm] if arm < len(reach) else 1.0)
+        due = (selections * in_view + elsewhere) * observe_rate
         selected = totals[arm, estimates.SELECTIONS] - seen[arm, estimates.SELECTIONS]
         table[TRIES, arm] = selections + elsewhere + past
-        table[EXPOSURE, arm] = exposure + level * max(RAREST_FAIR_SHOWING * due - live, 0.0)
+        table[EXPOSURE, arm] = exposure + pull * max(RAREST_FAIR_SHOWING * due - live, 0.0)
         table[REWARD, arm], table[IMPORTED, arm] = reward, past
-        table[EXPECTED, arm] = max(expected, 0.0) + level * max(due - live, 0.0)
+        table[EXPECTED, arm] = max(expected, 0.0) + pull * max(due - live, 0.0)
         table[OWED, arm] = reviewed[arm, estimates.OWED] - selected * answer_rate
         deviations, click_deviations = _scatter(count, total, squares)
         all_deviations += deviations

@@ -53,8 +53,21 @@ def pick(
     _pick(menus, samples, column, arms, *scratch(menus))
 
 
-def _posteriors(rules: Rules, statistics: Statistics, arms: Ints) -> tuple[Floats, Floats, Floats]:
-    table, dispersion, _ = tally(rules, statistics)
+def scores(
+    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+) -> Floats:
+    arms = statistics.in_play.nonzero()[0].astype(np.int32)
+    wins, losses, unit = _posteriors(rules, statistics, arms, bias.mean())
+    rounds = min(max(MOST_SAMPLES // len(arms), FEWEST_ROUNDS), ROUNDS)
+    samples = np.zeros((rounds, len(statistics.in_play)))
+    samples[:, arms] = rng.beta(wins, losses, (rounds, len(arms))) * unit
+    return samples
+
+
+def _posteriors(
+    rules: Rules, statistics: Statistics, arms: Ints, attention: float = 1.0
+) -> tuple[Floats, Floats, Floats]:
+    table, dispersion, _ = tally(rules, statistics, attention=attention)
     table = table.take(arms, axis=1) / dispersion
     if table[IMPORTED].any():
         exposure = table[EXPOSURE] + 1e-9

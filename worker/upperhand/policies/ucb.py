@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from upperhand.policies.bounding import LOOK_AHEAD, bounds
-from upperhand.policies.inputs import Flags, Floats, Ints, Rules, Statistics
+from upperhand.policies.inputs import Curves, Flags, Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle, shortlist
 from upperhand.runtime.compiled import kernel, step
 
-__all__ = ["bounds", "narrow", "pick", "shares", "weigh"]
+__all__ = ["bounds", "narrow", "pick", "scores", "shares", "weigh"]
 
 WIDTH_AHEAD = 1.0 / math.sqrt(1.0 + LOOK_AHEAD)
 # A little-known arm must be shown beside a well-known one, or a sale could pass for its merit.
@@ -34,6 +34,13 @@ def pick(
     mean, upper, weight, lower, answer_rate = bounds(rules, statistics, decisions)
     pool = shortlist(menus, statistics.in_play, upper, 32 + int(decisions) // 16)
     _pick(menus, mean, upper, weight, lower, crowd * answer_rate, pool, *scratch(menus))
+
+
+def scores(
+    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+) -> Curves:
+    mean, upper, weight, _, pull = bounds(rules, statistics, decisions, len(bias), bias.mean())
+    return Curves(mean, upper, weight, pull * bias / bias.mean(), LOOK_AHEAD)
 
 
 @step

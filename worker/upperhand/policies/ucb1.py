@@ -8,13 +8,14 @@ import math
 
 import numpy as np
 
-from upperhand.policies.inputs import Floats, Ints, Rules, Statistics
+from upperhand.policies.inputs import Curves, Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle, shortlist
 from upperhand.policies.tally import EXPOSURE, REWARD, TRIES, tally
 from upperhand.runtime.compiled import kernel, step
 
 UNTRIED = 1e100
 FEW_ARMS = 64
+FEWEST_TRIES = 1e-4  # stands for none in a curve, which must be finite
 
 
 def shares(
@@ -38,6 +39,15 @@ def pick(
     rules: Rules, statistics: Statistics, menus: Menus, crowd: float, rng: np.random.Generator
 ) -> None:
     pick_by(_worth(rules, statistics), statistics, menus, crowd, _observed_at_once(rules))
+
+
+def scores(
+    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+) -> Curves:
+    table = _worth(rules, statistics)
+    mean, tries = table[REWARD] / np.maximum(table[EXPOSURE], 1e-9), table[TRIES] + FEWEST_TRIES
+    width = np.sqrt(2.0 * math.log(max(tries.sum(), 2.0)) / tries)
+    return Curves(mean, mean + width, tries, np.ones(len(bias)))
 
 
 def pick_by(
