@@ -7,7 +7,8 @@ from pathlib import Path
 if __name__ == "__main__":
     missing = [
         f"{path}:{node.lineno}: class {node.name} has no docstring"
-        for path in sorted(Path("worker").rglob("*.py"))
+        for package in ("worker", "clients/python/upperhand_client")
+        for path in sorted(Path(package).rglob("*.py"))
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.ClassDef) and not ast.get_docstring(node)
     ]

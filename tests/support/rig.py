@@ -12,6 +12,7 @@ from upperhand.config import make_config
 from upperhand.control.follower import ControlFollower
 from upperhand.inputs.starts import record_starts
 from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.tickets import ensure_ticket_key
 from upperhand.messages import Request
 from upperhand.recovery.checkpoints import Checkpointer, recall_sightings
 from upperhand.recovery.supervisor import Supervisor
@@ -52,6 +53,7 @@ class Selector:
         self.control = await ControlFollower(clients).__aenter__()
         self.clock = await clients.clock().__aenter__()
         reader, publisher, chooser = clients.reader(), clients.publisher(), Chooser({})
+        await ensure_ticket_key(clients, self.control)
         self.supervisor = Supervisor(clients, store, self.control, self.clock)
         await self.supervisor.start()
         await record_starts(clients, self.control)

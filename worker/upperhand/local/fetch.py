@@ -33,6 +33,7 @@ PROGRAMS = {
     "prometheus": ("prometheus", "bin/prometheus"),
     "kcat": ("kafkacat", "bin/kcat"),
     "curl": ("curl", "bin/curl"),
+    "node": ("nodejs", "bin/node"),
     "wrk": ("wrk", "bin/wrk"),
     "docker-compose": ("docker-compose", "bin/docker-compose"),
 }
