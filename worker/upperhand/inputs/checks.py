@@ -34,9 +34,15 @@ class Unusable(Exception):
         self.cause, self.place = cause, place
 
 
-def check_shape(value: bytes, most_bytes: int = limits.MESSAGE_BYTES) -> None:
+def check_size(value: bytes, most_bytes: int = limits.MESSAGE_BYTES) -> None:
+    if not value:
+        raise Unusable("malformed", "the message is empty, or its batch is too large or unreadable")
     if len(value) > most_bytes:
         raise Unusable("too_large", f"the message is larger than {most_bytes} bytes")
+
+
+def check_shape(value: bytes, most_bytes: int = limits.MESSAGE_BYTES) -> None:
+    check_size(value, most_bytes)
     if value.count(b"[") + value.count(b"{") > limits.NESTING:
         bare = np.frombuffer(_STRINGS.sub(b"", value), np.uint8)
         if _DEPTH[bare].cumsum(dtype=np.int32).max(initial=0) > limits.NESTING:
@@ -51,10 +57,8 @@ def may_hold_long_integer(text: bytes) -> bool:
 def decode_one(
     decoder: msgspec.json.Decoder[T], value: bytes | None, most_bytes: int = limits.MESSAGE_BYTES
 ) -> T:
-    if not value:
-        raise Unusable("malformed", "the message is empty, or its batch is too large or unreadable")
-    if len(value) > SURELY_SMALL:
-        check_shape(value, most_bytes)
+    if not value or len(value) > SURELY_SMALL:
+        check_shape(value := value or b"", most_bytes)
     try:
         return decoder.decode(value)
     except DECODING_ERRORS as error:
