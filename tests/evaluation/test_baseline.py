@@ -3,10 +3,12 @@ import pytest
 
 from upperhand.config import Experiment
 from upperhand.evaluation import wording
+from upperhand.evaluation.evaluate import FixedArm, evaluate
 from upperhand.evaluation.report import figures_of, lift_of
 from upperhand.evaluation.rollout import stages_of
 from upperhand.log import table_of
 from upperhand.messages import Outcome, to_time
+from upperhand.runtime.errors import BadInput
 
 MIDNIGHT = 19_700 * 86_400_000
 
@@ -136,3 +138,30 @@ def test_a_metric_has_figures_for_each_arm_and_a_lift_of_its_own():
         "left", figures.metric_lifts["left"], experiment.metrics["left"]
     )
     assert text.endswith("which is worse.")
+
+
+def test_evaluate_credits_a_kept_arms_rewards_to_its_draw():
+    found = [outcome(0, "from before the log", "a", 1, propensity=1, sticky=True)]
+    for user in range(1000):
+        arm, propensity = ("a", 0.2) if user % 5 == 0 else ("b", 0.8)
+        found.append(outcome(10 * user + 1, user, arm, 0, propensity=propensity, eligible=2))
+        found += [
+            outcome(10 * user + n, user, arm, user % 20 == 0, propensity=1, sticky=True)
+            for n in range(2, 6)
+        ]
+    result = evaluate(table_of(found), FixedArm("a"), settings(sticky="30d"))
+    assert (result.per, result.estimates.pulls) == ("user", 1000)
+    assert result.estimates.ips.value == pytest.approx(0.25)
+    assert result.left_out == {"a kept arm whose draw is not in the log": 1}
+
+
+def test_evaluate_leaves_out_the_arms_that_the_baseline_chose():
+    drawn = [outcome(n, n, "ab"[n % 2], n % 4 == 0, propensity=0.5) for n in range(400)]
+    named = [
+        outcome(n, n, "a", 1, propensity=1, holdout=True, suggested="b") for n in range(400, 800)
+    ]
+    result = evaluate(table_of(drawn + named), FixedArm("a"))
+    assert result.estimates.ips.value == pytest.approx(0.5)
+    assert result.left_out == {"the baseline chose the arm": 400}
+    with pytest.raises(BadInput, match="Only a random share"):
+        evaluate(table_of(named), FixedArm("a"))

@@ -58,7 +58,7 @@ def evaluate(
     else:
         found = asyncio.run(evaluate_experiment(load_clients(config), source, question))
     if as_json:
-        remarks = {"left_out": found.left_out, "notes": found.notes}
+        remarks = {"per": found.per, "left_out": found.left_out, "notes": found.notes}
         print_json({"target": target, **asdict(found.estimates), **remarks})
     else:
         _print(target, found)
@@ -80,7 +80,7 @@ def _print(target: str, found: "Evaluation") -> None:
     from rich.table import Table
 
     estimates = found.estimates
-    out.print(f"Reward per pull under {printable(target)}", style="bold")
+    out.print(f"Reward per {found.per} under {printable(target)}", style="bold")
     table = Table("estimator", "value", "95% interval", box=None, pad_edge=False)
     for name, estimate in (
         ("IPS", estimates.ips),
@@ -92,7 +92,7 @@ def _print(target: str, found: "Evaluation") -> None:
     out.print(f"\nThe logged policy earned {estimates.logged_mean:.4g}.")
     out.print(
         f"Effective sample size: {estimates.effective_sample_size:,.0f} "
-        f"of {estimates.pulls:,} pulls."
+        f"of {estimates.pulls:,} {found.per}s."
     )
     if estimates.capped_weights:
         out.print(

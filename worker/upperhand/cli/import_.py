@@ -56,7 +56,7 @@ def _print(experiment: str, result: "Imported") -> None:
         out.print(f"{result.repeats:,} were in the log already.")
     if result.excluded:
         out.print(f"{result.excluded:,} are from a period that `rebuild --exclude` left out.")
-    out.print(f"Fields read: {', '.join(result.fields)}.")
+    out.print(f"Fields read: {printable(', '.join(result.fields))}.")
     for note in result.notes:
         out.print(printable(note))
     if result.erased:

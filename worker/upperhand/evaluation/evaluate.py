@@ -1,20 +1,25 @@
 """Evaluates a target on a table with the log's columns, using the pulls that can speak for it."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.config import Experiment
-from upperhand.evaluation.arrays import array, numbered, unit_rewards
-from upperhand.evaluation.clusters import Codes, Flags, Floats
+from upperhand.evaluation.arrays import array, flags, numbered, unit_rewards
+from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
 from upperhand.evaluation.off_policy import WEIGHT_TOLERANCE, Estimates, Sample, estimate
 from upperhand.evaluation.targets import Pulls, chosen_arms, even_split
+from upperhand.evaluation.visits import Visits
 from upperhand.factorization import Model
 from upperhand.runtime.errors import BadInput
 
-COLUMNS = ("time", "arm", "reward", "propensity", "user_key", "eligible", "arms", "exclude")
+COLUMNS = (
+    *("time", "arm", "reward", "propensity", "user_key", "eligible", "arms", "exclude"),
+    *("sticky", "suggested"),
+)
 CELLS_AT_ONCE = 4_000_000
 
 
@@ -50,6 +55,7 @@ class Evaluation:
     left_out: dict[str, int]
     """How many pulls went unused, by reason."""
     notes: list[str] = field(default_factory=list)
+    per: Literal["pull", "user"] = "pull"
 
 
 def evaluate(
@@ -68,6 +74,15 @@ def evaluate(
         )
     left_out = {"no propensity": log["propensity"].null_count}
     log = log.filter(log["propensity"].is_valid()) if log["propensity"].null_count else log
+    left_out["the baseline chose the arm"] = named = len(log) - log["suggested"].null_count
+    if named == len(log):
+        raise BadInput(
+            "no estimate: the baseline chose every arm, so the log cannot show what another arm "
+            "would have earned. Only a random share can: lower holdout below 1."
+        )
+    log = log.filter(log["suggested"].is_null()) if named else log
+    if by_user := bool(experiment and experiment.sticky) or bool(flags(log["sticky"]).any()):
+        log, left_out["a kept arm whose draw is not in the log"] = _by_user(log, experiment)
     arm, names = numbered(log["arm"])
     propensity, user_keys = array(log["propensity"]), array(log["user_key"])
     eligible = array(log["eligible"]).astype(np.float64)
@@ -106,7 +121,27 @@ def evaluate(
         # A wrong guess at the eligible arms shows only in the weights, so they must be closer.
         tolerance = min(tolerance, _rounding_error(sample))
     lowest = experiment.low if experiment else min(0.0, float(sample.reward.min()))
-    return Evaluation(estimate(sample, max_weight, tolerance, lowest), left_out)
+    estimates = estimate(sample, max_weight, tolerance, lowest)
+    return Evaluation(estimates, left_out, per="user" if by_user else "pull")
+
+
+def _by_user(log: pa.Table, experiment: Experiment | None) -> tuple[pa.Table, int]:
+    """The draws, each with the rewards of the pulls that kept its arm, and how many have none.
+
+    A kept arm was certain, so only the draw's propensity says what else could have happened.
+    """
+    (arm, names), kept, reward = numbered(log["arm"]), flags(log["sticky"]), array(log["reward"])
+    keys = clusters_of(array(log["user_key"])) * len(names) + arm
+    visits = Visits.gather(keys, array(log["time"].fill_null(0)), ~kept)
+    most: float | None = float(np.nanmax(reward, initial=1.0))
+    if experiment:
+        most = None if experiment.reward_type == "rating" else experiment.high
+    drawn = ~kept[visits.first]
+    totals = pa.array(visits.reward(reward, most)[drawn], from_pandas=True)
+    draws = log.take(visits.first[drawn]).drop_columns("reward").append_column("reward", totals)
+    if not len(draws):
+        raise BadInput("no estimate: every pull kept an arm that was drawn before the log begins")
+    return draws, int(visits.sum()[~drawn].sum())
 
 
 def _guess_eligible(arm: Codes, propensity: Floats) -> Floats | int:

@@ -22,6 +22,27 @@ EXPORT_COLUMNS = (
     *("policy", "model", "holdout", "eligible", "affinity", "arms", "exclude"),
     *("selected", "imported", "unprompted"),
 )
+# These follow them, in the export of a log that uses them.
+LATER_COLUMNS = ("sticky", "suggested")
+METRIC_PREFIX = "metrics."
+_METRIC_FIELD = "metric_"
+
+
+def metric_field(name: str) -> str:
+    """A metric's name is the user's text, and a field's must be safe in SQL."""
+    return _METRIC_FIELD + name.encode(errors="replace").hex()
+
+
+def metric_of(field: str) -> str | None:
+    """None for a field that is no metric."""
+    digits = field.removeprefix(_METRIC_FIELD)
+    return None if digits == field else bytes.fromhex(digits).decode()
+
+
+def label(field: str) -> str:
+    """What people, and an export, call a field."""
+    name = metric_of(field)
+    return field if name is None else METRIC_PREFIX + name
 
 
 def parse_mapping(pairs: Iterable[str] | None) -> dict[str, str]:
@@ -29,13 +50,17 @@ def parse_mapping(pairs: Iterable[str] | None) -> dict[str, str]:
     mapping: dict[str, str] = {}
     for pair in pairs or ():
         field, equals, column = pair.partition("=")
-        field = field.strip().lower()
-        # The usual names are accepted on the left too, as in `--map item=movie`.
-        field = next((name for name in USUAL_NAMES if _plain(field) in _aliases(name)), field)
-        if not equals or field not in USUAL_NAMES:
-            raise BadInput(f"--map {pair}: write FIELD=COLUMN, for one of {', '.join(USUAL_NAMES)}")
+        if equals and field.startswith(METRIC_PREFIX):
+            field = metric_field(field.removeprefix(METRIC_PREFIX))
+        else:
+            field = field.strip().lower()
+            # The usual names are accepted on the left too, as in `--map item=movie`.
+            field = next((name for name in USUAL_NAMES if _plain(field) in _aliases(name)), field)
+            if not equals or field not in USUAL_NAMES:
+                known = ", ".join([*USUAL_NAMES, f"{METRIC_PREFIX}NAME"])
+                raise BadInput(f"--map {pair}: write FIELD=COLUMN, for one of {known}")
         if mapping.setdefault(field, column) != column:
-            raise BadInput(f"--map names two columns for {field}")
+            raise BadInput(f"--map names two columns for {label(field)}")
     return mapping
 
 
@@ -57,7 +82,8 @@ class Wanted:
             candidates = self._candidates(field, header)
             if len(candidates) > 1:
                 names = " or ".join(repr(header[at]) for at in candidates)
-                raise BadInput(f"{field} could be {names}: choose with --map {field}=COLUMN")
+                name = label(field)
+                raise BadInput(f"{name} could be {names}: choose with --map {name}=COLUMN")
             if candidates:
                 positions[field] = candidates[0]
             elif self.mapping.get(field):
@@ -93,7 +119,9 @@ class Wanted:
         return [*self.required, *self.optional]
 
     def _candidates(self, field: str, header: Sequence[str]) -> list[int]:
-        if field not in USUAL_NAMES and not is_export(header):
+        if metric_of(field) is not None and field not in self.mapping:
+            return [at for at, name in enumerate(header) if name == label(field)]
+        if field not in (*USUAL_NAMES, *self.mapping) and not is_export(header):
             return []
         plain = [_plain(name) for name in header]
         if field in self.mapping:

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from upperhand.files import parsing
-from upperhand.files.relation import NAMES, Relation, literals
+from upperhand.files.headers import label, metric_of
+from upperhand.files.relation import NAMES, Relation, literal, literals
 from upperhand.files.spelling import Spelling
 from upperhand.runtime import limits
 from upperhand.runtime.user_keys import NO_USER_NAMES
@@ -24,7 +25,7 @@ EXPORT_TYPES = {
     "eligible": "BIGINT",
     "affinity": "DOUBLE",
     **dict.fromkeys(("arms", "exclude"), "VARCHAR[]"),
-    **dict.fromkeys(("holdout", "imported", "unprompted"), "BOOLEAN"),
+    **dict.fromkeys(("holdout", "imported", "unprompted", "sticky"), "BOOLEAN"),
 }
 YEAR_2200_US = 7_258_118_400_000_000
 _LOST_DIGITS = "is a number that has lost its last digits: save the column as text"
@@ -39,6 +40,8 @@ class Allowed:
     clicks: bool = False
     arms: Collection[str] = ()
     """Arms that are known, so that one named 2.0 is not taken for the number 2."""
+    click_metrics: Collection[str] = ()
+    """The fields of the metrics that are clicks. The other metrics are amounts."""
 
 
 def query(relation: Relation, filled: Collection[str], allowed: Allowed, spelling: Spelling) -> str:
@@ -47,13 +50,14 @@ def query(relation: Relation, filled: Collection[str], allowed: Allowed, spellin
     The fields that must be `filled` are those whose cell may not be empty.
     """
     fields = list(relation.cells)
-    optional = () if relation.exported else ("user", "id", "propensity", "time", "reward")
+    metrics = [field for field in fields if metric_of(field) is not None]
+    optional = [] if relation.exported else ["user", "id", "propensity", "time", "reward", *metrics]
     raw = [f"{cell} AS {field}_cell" for field, cell in relation.cells.items()]
     texts = [f"{_text(f'{field}_cell', field in optional)} AS {field}_text" for field in fields]
     values = [f"{_value(field, allowed, spelling)} AS {field}_value" for field in fields]
     checks = [f"WHEN {field}_text IS NULL THEN '{field} is empty'" for field in filled]
     for field in fields:
-        shown = f"'{field} \"' || left({field}_text, 40) || '\" '"
+        shown = f"{literal(label(field))} || ' \"' || left({field}_text, 40) || '\" '"
         faults = _faults(field, allowed, relation.exported)
         checks += [f"WHEN {bad} THEN {shown} || '{why}'" for bad, why in faults]
     selected = ", ".join(f'{field}_value AS "{field}"' for field in fields)
@@ -80,7 +84,7 @@ def _text(cell: str, may_be_missing: bool) -> str:
 
 def _value(field: str, allowed: Allowed, spelling: Spelling) -> str:
     text = f"{field}_text"
-    if field == "reward":
+    if field == "reward" or metric_of(field) is not None:
         return parsing.number(text, spelling.thousands, spelling.decimal_comma)
     if field == "propensity":
         return parsing.share(text)
@@ -100,7 +104,9 @@ def _value(field: str, allowed: Allowed, spelling: Spelling) -> str:
 def _faults(field: str, allowed: Allowed, exported: bool) -> list[tuple[str, str]]:
     value = f"{field}_value"
     unread = f"{value} IS NULL AND {field}_text IS NOT NULL"
-    if field in ("reward", "propensity"):
+    if is_metric := metric_of(field) is not None:
+        allowed = Allowed(low=0.0, clicks=field in allowed.click_metrics)
+    if is_metric or field in ("reward", "propensity"):
         faults = [(f"({unread}) OR NOT isfinite({value})", "is not a number such as 1500 or 0.25")]
         if field == "propensity":
             return [*faults, (f"{value} <= 0 OR {value} > 1", "must be above 0 and at most 1")]

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from upperhand.files import formats, unpacking
-from upperhand.files.headers import EXPORT_COLUMNS, Wanted
+from upperhand.files.headers import EXPORT_COLUMNS, LATER_COLUMNS, Wanted
 from upperhand.files.parts import find_parts
 from upperhand.files.query import AS_WRITTEN, BLANK, TOTALS, TOTALS_LABEL, Allowed, query
 from upperhand.files.relation import Relation
@@ -28,7 +28,7 @@ BATCH_ROWS = 131_072
 BAD_ROWS_SHOWN = 5
 REQUIRED = ("arm", "reward")
 OPTIONAL = ("user", "propensity", "time", "id")
-EVERY_FIELD = EXPORT_COLUMNS[1:]
+EVERY_FIELD = (*EXPORT_COLUMNS[1:], *LATER_COLUMNS)
 ANYTHING = Allowed()
 # The parts of its errors that speak of our query and our scratch copy, and not of the user's file.
 _ABOUT_DUCKDB = re.compile(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
+from upperhand.files.headers import metric_of
 from upperhand.files.relation import Relation
 
 DATES = ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
@@ -30,6 +31,8 @@ class Spelling:
 
 def spelling_of(database: DuckDBPyConnection, relations: Sequence[Relation]) -> Spelling:
     fields = [field for field in ("reward", "arm", "user") if field in relations[0].cells]
+    metrics = [field for field in relations[0].cells if metric_of(field) is not None]
+    fields += metrics
     texts: dict[str, set[str]] = {field: set() for field in fields}
     each = max(SAMPLE_ROWS // len(relations), 100)
     for relation in relations:
@@ -40,8 +43,11 @@ def spelling_of(database: DuckDBPyConnection, relations: Sequence[Relation]) -> 
         for field, distinct in zip(fields, found, strict=True):
             texts[field].update(filter(None, distinct or ()))
 
+    amounts = texts["reward"].union(*(texts[field] for field in metrics))
+
     def shown(field: str, pattern: str) -> bool:
-        return any(map(re.compile(pattern).search, texts.get(field, ())))
+        cells = amounts if field == "reward" else texts.get(field, ())
+        return any(map(re.compile(pattern).search, cells))
 
     marks = [mark for mark in ",." if shown("reward", rf"\d[{mark}]\d{{3}}[,.]\d")]
     numeric = dict.fromkeys(field for relation in relations for field in relation.maybe_numbers)

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from upperhand.files.headers import EXPORT_COLUMNS
+from upperhand.files.headers import EXPORT_COLUMNS, LATER_COLUMNS, METRIC_PREFIX
 from upperhand.runtime.errors import BadInput
 
 ENDINGS = (".parquet", ".csv", ".csv.gz", ".csv.zst")
@@ -50,8 +50,9 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_export(path: Path, experiment: str, log: pa.Table) -> None:
-    """Writes Parquet or CSV, as the name's last suffix says."""
+def write_export(path: Path, experiment: str, log: pa.Table, metrics: Iterable[str] = ()) -> None:
+    """Writes Parquet or CSV, as the name's last suffix says. `metrics` get a column even if 0."""
+    log = _with_used_columns(log, metrics)
     parts = (
         _exported(experiment, log.slice(start, BATCH_ROWS))
         for start in range(0, len(log), BATCH_ROWS)
@@ -74,10 +75,22 @@ def rfc_3339(milliseconds: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(pc.replace_substring(spaced, " ", "T"), "Z", "")
 
 
+def _with_used_columns(log: pa.Table, metrics: Iterable[str]) -> pa.Table:
+    columns = {name: log[name] for name in EXPORT_COLUMNS[1:]}
+    for name in LATER_COLUMNS:
+        is_flag = pa.types.is_boolean(log[name].type)
+        if pc.any(log[name] if is_flag else log[name].is_valid()).as_py():
+            columns[name] = log[name].fill_null(False) if is_flag else log[name]
+    logged = {key for part in log["metrics"].chunks for key in part.keys.unique().to_pylist()}
+    for name in dict.fromkeys([*metrics, *sorted(logged)]):
+        values = pc.map_lookup(log["metrics"], name, "first")
+        columns[METRIC_PREFIX + name] = values.fill_null(0.0)
+    return pa.table(columns)
+
+
 def _exported(experiment: str, log: pa.Table) -> pa.Table:
     columns = {"experiment": pa.repeat(experiment, len(log))}
-    for name in EXPORT_COLUMNS[1:]:
-        column = log[name]
+    for name, column in zip(log.column_names, log.columns, strict=True):
         columns[name] = column.cast(pa.string()) if pa.types.is_dictionary(column.type) else column
     columns["time"] = log["time"].cast(pa.timestamp("ms", "UTC"))
     return pa.table(columns)

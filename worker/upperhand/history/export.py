@@ -19,9 +19,9 @@ async def export_log(
 ) -> int:
     """Writes the outcomes in order of time, and returns their number."""
     check_name(path)
-    await read_experiment(clients, experiment)
+    settings = await read_experiment(clients, experiment)
     with replacing(path) as draft:
-        log = between(await read_log(clients, experiment, columns=EVERY_FIELD), since, until)
-        log = log.sort_by("time")
-        write_export(draft, experiment, log)
+        log = await read_log(clients, experiment, columns=(*EVERY_FIELD, "metrics"))
+        log = between(log, since, until).sort_by("time")
+        write_export(draft, experiment, log, settings.metrics)
     return len(log)

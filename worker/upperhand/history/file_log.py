@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 from upperhand.config import Experiment
 from upperhand.evaluation.arrays import array
 from upperhand.files import Allowed, RowFile, open_rows
+from upperhand.files.headers import METRIC_PREFIX, label, metric_field, metric_of
 from upperhand.history.repeats import new_rows
 from upperhand.log.schema import identities
 from upperhand.runtime import limits
+from upperhand.runtime.errors import BadInput
 
 NO_TIME = 0
 _COLUMNS_NAMED = 12
@@ -29,6 +31,9 @@ class FileLog:
     ratings: bool
     """An empty rating was never given. An empty click or amount is 0, as after a left join."""
     cap: float
+    metric_caps: Mapping[str, float]
+    """By the metric's field."""
+    reads_metrics: bool
     empty: int = 0
     capped: int = 0
     """These two count the rewards that the last reading found empty, and over the cap."""
@@ -45,7 +50,10 @@ class FileLog:
             self.empty += columns["reward"].null_count
             self.capped += over.true_count
             columns["reward"] = pc.if_else(over, self.cap, reward)
-            for flag in {"holdout", "unprompted"} & set(columns):
+            for field in self.metric_caps.keys() & set(columns):
+                values = columns[field].fill_null(0)
+                columns[field] = pc.min_element_wise(values, self.metric_caps[field])
+            for flag in {"holdout", "unprompted", "sticky"} & set(columns):
                 columns[flag] = columns[flag].fill_null(False)
             yield part, pa.table(columns)
 
@@ -76,6 +84,9 @@ class FileLog:
                 f"No column was read as {' or '.join(absent)}. If one of these holds it, add "
                 f"--map {absent[0]}=COLUMN: {names}{', ...' * (len(unread) > _COLUMNS_NAMED)}"
             )
+        unknown = [name for name in self.file.unread_columns if name.startswith(METRIC_PREFIX)]
+        if unknown and self.reads_metrics:
+            notes.append(f"{unknown[0][:60]!r} was not read: the experiment has no such metric.")
         if self.empty and not self.ratings:
             notes.append(f"{self.empty:,} empty rewards count as 0.")
         if self.capped:
@@ -92,10 +103,11 @@ def open_log(
     required: Sequence[str] = (),
     optional: Sequence[str] = (),
     arms: Sequence[str] = (),
+    metrics: bool = False,
 ) -> Iterator[FileLog]:
     """`required` and `optional` are the fields to read beyond those that every command does.
 
-    `arms` are names that are known beyond the experiment's.
+    `arms` are names that are known beyond the experiment's. `metrics` reads its metrics too.
     """
     allowed, cap = Allowed(arms=arms), float(limits.REWARD)
     if experiment:
@@ -103,7 +115,16 @@ def open_log(
         known = [*arms, *(arm.name for arm in experiment.arms or ())]
         high = cap if ratings else limits.REWARD
         allowed = Allowed(experiment.low, high, experiment.reward_type == "click", known)
+    named = experiment.metrics if experiment and metrics else {}
+    own = {metric_field(name): metric for name, metric in named.items()}
+    for field in mapping:
+        if metrics and metric_of(field) is not None and field not in own:
+            raise BadInput(f"--map {label(field)}: the experiment has no such metric")
+    clicks = [field for field, metric in own.items() if metric.reward_type == "click"]
+    allowed = replace(allowed, click_metrics=clicks)
     required = ["arm", "reward", *required]
-    optional = list(dict.fromkeys([*optional, "user", "time", "id"]))
+    optional = list(dict.fromkeys([*optional, "user", "time", "id", *own]))
     with open_rows(path, mapping, required=required, optional=optional, allowed=allowed) as file:
-        yield FileLog(file, mapping, ratings if experiment else file.holds_ratings, cap)
+        ratings = ratings if experiment else file.holds_ratings
+        caps = {field: metric.high for field, metric in own.items()}
+        yield FileLog(file, mapping, ratings, cap, caps, metrics)

@@ -24,6 +24,7 @@ from upperhand.control.writer import write_control
 from upperhand.evaluation.arrays import imported_totals
 from upperhand.evaluation.clusters import Flags
 from upperhand.files import EVERY_FIELD, RowFile
+from upperhand.files.headers import label, metric_of
 from upperhand.files.writer import rfc_3339
 from upperhand.history import row_ids
 from upperhand.history.file_log import open_log
@@ -71,7 +72,7 @@ async def import_file(
     progress: Progress = lambda step, rows: lambda done: None,
 ) -> Imported:
     experiment = await read_experiment(clients, name)
-    with open_log(path, mapping, experiment, optional=EVERY_FIELD) as source:
+    with open_log(path, mapping, experiment, optional=EVERY_FIELD, metrics=True) as source:
         file, found = source.file, ImportPlan.of(source, progress("Checking", None))
         async with Store(clients.config) as store:
             mirror = await open_for_command(clients, store)
@@ -114,7 +115,7 @@ async def _add(
         totals, new_totals = imported_totals(log.filter(log["imported"])), {}
     # By this a selector can tell whether Redis has lost the totals since.
     await write_control(clients, records.Imported(name, count=turn + 1))
-    added, excluded, fields = int(new.sum()), int((~admitted).sum()), file.fields
+    added, excluded, fields = int(new.sum()), int((~admitted).sum()), list(map(label, file.fields))
     repeats = len(new) - added - excluded
     capped, notes = found.source.capped, found.source.notes()
     return Imported(len(new), added, repeats, excluded, fields, capped, erased, out_of_play, notes)
@@ -176,6 +177,11 @@ def _messages(experiment: str, rows: pa.Table) -> list[bytes]:
     cells: dict[str, Any] = rows.drop_columns("time").to_pydict()
     # Times go in as text, which is several times faster than making `datetime` objects.
     cells["time"] = rfc_3339(rows["time"]).to_pylist()
+    if metrics := {name: cells[field] for field in cells if (name := metric_of(field))}:
+        cells["metrics"] = [
+            {name: value for name, value in zip(metrics, row, strict=True) if value} or None
+            for row in zip(*metrics.values(), strict=True)
+        ]
     cells |= {"experiment": repeat(experiment), "imported": repeat(True)}
     fields = [
         cells.get(field.name, repeat(field.default)) for field in msgspec.structs.fields(Outcome)

@@ -61,7 +61,7 @@ def evaluate_file(
     target = asyncio.run(_target(question.target, owner))
     by_period = question.since is not None or question.until is not None
     required = ["time"] * (by_period or isinstance(target, Greedy))
-    optional = ["propensity", "eligible", "arms", "exclude"]
+    optional = ["propensity", "eligible", "arms", "exclude", "sticky", "suggested"]
     arms = [target.name] if isinstance(target, FixedArm) else []
     with open_log(
         path, mapping, experiment, required=required, optional=optional, arms=arms
@@ -69,7 +69,13 @@ def evaluate_file(
         rows, repeats = source.read()
     found = question.answer(_as_log(rows), target, experiment)
     left_out = {"repeated": repeats} if repeats else {}
-    return replace(found, left_out=left_out | found.left_out, notes=source.notes())
+    notes = source.notes()
+    if found.per == "user" and not experiment:
+        notes.append(
+            "A user's rewards are added up, and held to the largest in the file. For amounts and "
+            "ratings, add --experiment NAME."
+        )
+    return replace(found, left_out=left_out | found.left_out, notes=notes)
 
 
 def _experiment_for_file(clients: KafkaClients, name: str) -> Experiment:
