@@ -34,7 +34,7 @@ class Unanchored:
 
     def fit(self, data: TrainingSet, rng: np.random.Generator) -> list[Term]:
         cells, chosen = data.cells, self._telling_rows(data)
-        share = np.count_nonzero(chosen) / cells.pulls
+        share = np.count_nonzero(chosen) / cells.user_pulls.sum()
         covariates: tuple[Array, ...] = ()
         if share:
             exposure = cells if share == 1 else Cells.of(data.rows, chosen, data.settings)

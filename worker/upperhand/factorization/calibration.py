@@ -10,16 +10,25 @@ _LEAST_RATE = 1e-12
 
 
 def calibrate(
-    values: Array, rewards: Array, older: Array, prior_weights: Array, multiplicative: bool
+    values: Array,
+    rewards: Array,
+    older: Array,
+    prior_weights: Array,
+    multiplicative: bool,
+    exposure: Array,
 ) -> Array:
     """The intercept and then a weight for each column of `values`, which stay near `prior_weights`.
 
     Rewards drift, so the intercept is that of the rows that are not `older`.
     """
-    return _regress(np.c_[values, older], rewards, np.r_[prior_weights, 0], multiplicative)[:-1]
+    return _regress(
+        np.c_[values, older], rewards, np.r_[prior_weights, 0], multiplicative, exposure
+    )[:-1]
 
 
-def _regress(values: Array, rewards: Array, prior_weights: Array, multiplicative: bool) -> Array:
+def _regress(
+    values: Array, rewards: Array, prior_weights: Array, multiplicative: bool, exposure: Array
+) -> Array:
     """Least squares, or Poisson regression if the terms add up to a logarithm."""
     centre = values.mean(0)
     design = np.c_[np.ones(len(values)), values - centre]
@@ -31,10 +40,11 @@ def _regress(values: Array, rewards: Array, prior_weights: Array, multiplicative
     weights: Array = start.copy()
     for _ in range(_NEWTON_STEPS):
         fitted = design @ weights
-        curvature = np.ones(len(design))
+        curvature = exposure
         if multiplicative:
-            fitted = curvature = to_reward(fitted, multiplicative)
-        gradient = design.T @ (rewards - fitted) - stiffness @ (weights - start)
+            fitted = to_reward(fitted, multiplicative)
+            curvature = exposure * fitted
+        gradient = design.T @ (rewards - exposure * fitted) - stiffness @ (weights - start)
         step = np.linalg.solve((design.T * curvature) @ design + stiffness, gradient)
         largest = np.abs(step).max()
         weights += step / max(largest, 1) if multiplicative else step
@@ -45,12 +55,18 @@ def _regress(values: Array, rewards: Array, prior_weights: Array, multiplicative
 
 
 def best_fit(
-    values: Array, rewards: Array, older: Array, prior_weights: Array, multiplicative: bool
+    values: Array,
+    rewards: Array,
+    older: Array,
+    prior_weights: Array,
+    multiplicative: bool,
+    exposure: Array,
 ) -> Array:
     """Each row's prediction under the weights that suit these rows."""
     values = np.c_[values, older]
-    weights = _regress(values, rewards, np.r_[prior_weights, 0], multiplicative)
-    return to_reward(weights[0] + values @ weights[1:], multiplicative)
+    weights = _regress(values, rewards, np.r_[prior_weights, 0], multiplicative, exposure)
+    fitted: Array = exposure * to_reward(weights[0] + values @ weights[1:], multiplicative)
+    return fitted
 
 
 def losses(predictions: Array, rewards: Array, squared: bool) -> Array:

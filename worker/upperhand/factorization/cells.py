@@ -38,7 +38,10 @@ def kernel(function: _Function) -> _Function:
 
 @dataclass(frozen=True)
 class Cells:
-    """One cell for each user and arm that met. Rewards are scaled to run from 0 to 1."""
+    """One cell for each user and arm that met. Rewards are scaled to run from 0 to 1.
+
+    A pull counts as its exposure, except in `user_pulls`.
+    """
 
     starts: Array
     """User u has the cells from `starts[u]` up to `starts[u + 1]`."""
@@ -55,8 +58,9 @@ class Cells:
         arm_totals = np.zeros((2, len(rows.arm_names)))
         user, arm = _read_only(rows.user, np.int32), _read_only(rows.arm, np.int32)
         reward = _read_only(rows.reward, np.float32)
+        exposure = _read_only(np.empty(0) if rows.exposure is None else rows.exposure, np.float32)
         low, span = float(settings.low), float(settings.high - settings.low)
-        _group(user, arm, reward, included, low, span, starts, cells)
+        _group(user, arm, reward, exposure, included, low, span, starts, cells)
         starts = starts[:-1]
         user_pulls = np.diff(starts)
         squares = np.zeros(len(user_pulls))
@@ -124,6 +128,7 @@ def _group(
     user: Array,
     arm: Array,
     reward: Array,
+    exposure: Array,
     included: Array,
     low: float,
     span: float,
@@ -141,7 +146,8 @@ def _group(
             scaled = min(max((reward[row] - low) / span, 0.0), 1.0)
             cell = cells[starts[user[row] + 1]]
             starts[user[row] + 1] += 1
-            cell.arm, cell.pulls, cell.reward_sum = arm[row], 1.0, scaled
+            cell.arm, cell.reward_sum = arm[row], scaled
+            cell.pulls = exposure[row] if len(exposure) else 1.0
 
 
 @kernel
@@ -153,7 +159,7 @@ def _merge_repeats(
         first, starts[user] = starts[user], kept
         for index in range(first, starts[user + 1]):
             cell = cells[index]
-            arm_totals[0, cell.arm] += 1
+            arm_totals[0, cell.arm] += cell.pulls
             arm_totals[1, cell.arm] += cell.reward_sum
             squares[user] += cell.reward_sum**2
             place = place_of_arm[cell.arm]

@@ -97,7 +97,9 @@ class Naive:
         return rows, log.user[rows].astype(np.int64), log.arm[rows].astype(np.int64)
 
     def _ratings(self, rows: Array) -> Array:
-        return _LOWEST + self._span * self._data.settings.scale(self._data.rows.reward[rows])
+        log = self._data.rows
+        rewards = self._data.settings.scale(log.reward[rows]) / log.exposure_of(rows)
+        return _LOWEST + self._span * rewards
 
 
 def _span(data: TrainingSet) -> float:

@@ -51,7 +51,7 @@ class Term:
 
         `users` is changed in place.
         """
-        typical_user = (cells.user_pulls / cells.pulls).astype(np.float32) @ users
+        typical_user = (cells.user_pulls / cells.user_pulls.sum()).astype(np.float32) @ users
         typical_arm = cells.arm_pulls / cells.pulls @ arms
         users -= typical_user
         centred = (arms - typical_arm).astype(np.float32)

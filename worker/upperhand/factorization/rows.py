@@ -27,6 +27,11 @@ class Rows:
     """True where our policy did not draw the arm, so that the row is missing not at random."""
     user_keys: NDArray[np.uint64]
     arm_names: list[str]
+    exposure: NDArray[np.float32] | None = None
+    """The bias of each row's position, which multiplies its expected reward. None is all ones."""
+
+    def exposure_of(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        return np.ones(len(rows), np.float32) if self.exposure is None else self.exposure[rows]
 
     def __len__(self) -> int:
         return len(self.user)

@@ -127,6 +127,11 @@ def _fit_all(
     weights = np.r_[0.0, np.repeat([term.weight for term in terms], PARTS)]
     if held and method.calibrated:
         weights = calibration.calibrate(
-            held.parts, held.rewards, held.older, held.prior_weights, method.multiplicative
+            held.parts,
+            held.rewards,
+            held.older,
+            held.prior_weights,
+            method.multiplicative,
+            held.exposure,
         )
     return fold(data, terms, weights, method.multiplicative)

@@ -64,6 +64,7 @@ class HeldOut:
     """Rows that a fit has not seen, with what its terms say about them."""
 
     rewards: Array
+    exposure: Array
     older: Array
     """False for the latest rows of the log."""
     parts: Array
@@ -128,6 +129,7 @@ def hold_out(
     levels = Factorization(cells, 0, settings.multiplicative, rng).fit(cells)
     return HeldOut(
         rewards=settings.scale(rows.reward[held]),
+        exposure=rows.exposure_of(held),
         older=np.arange(len(held)) < len(split.older),
         parts=np.hstack([term.parts(user, arm) for term in terms]),
         baseline_parts=levels.parts(user, arm),
@@ -147,14 +149,14 @@ def join(folds: list[HeldOut]) -> HeldOut:
 def judge(held: HeldOut, multiplicative: bool, settings: Settings) -> Verdict:
     """Compares the fit with a baseline that has no tastes, and so gives all users one ranking."""
     ours = calibration.best_fit(
-        held.parts, held.rewards, held.older, held.prior_weights, multiplicative
+        held.parts, held.rewards, held.older, held.prior_weights, multiplicative, held.exposure
     )
     # The baseline may borrow the fit's levels, so that better levels alone cannot win.
     levels = held.parts[:, np.arange(held.parts.shape[1]) % PARTS != PARTS - 1]
     prior_weights = np.r_[np.ones(PARTS), np.zeros(levels.shape[1])]
     parts = np.c_[held.baseline_parts, levels]
     theirs = calibration.best_fit(
-        parts, held.rewards, held.older, prior_weights, settings.multiplicative
+        parts, held.rewards, held.older, prior_weights, settings.multiplicative, held.exposure
     )
     squared = not settings.multiplicative
     unit = (settings.high - settings.low) ** 2 if squared else 1

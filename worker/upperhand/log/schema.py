@@ -22,7 +22,7 @@ from upperhand.messages import (
 )
 from upperhand.runtime import limits
 from upperhand.runtime.sequences import grouped
-from upperhand.runtime.user_keys import text_keys, user_keys
+from upperhand.runtime.user_keys import position_term, text_keys, user_keys
 from upperhand.streaming.runs import Headers, Record
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
@@ -155,7 +155,7 @@ def table_of(outcomes: Sequence[Outcome], entered: int = 0) -> pa.Table:
 
 
 def identities(ids: Sequence[str], times: Any) -> Any:
-    """Stored segments hold identities, so this can never change."""
+    """Of decisions. Stored segments hold identities, so this can never change."""
     return text_keys(ids) + times.view(np.uint64) * _ODD
 
 
@@ -177,6 +177,8 @@ def _table(fields: dict[str, list[Any]], times: Any, entered: Any) -> pa.Table:
             columns[name] = pc.dictionary_encode(pa.array(fields[name], pa.string()))
         else:
             columns[name] = pa.array(fields[name], arrow_type)
+    if columns["position"].null_count < len(times):
+        columns["identity"] += position_term(columns["position"].fill_null(0).to_numpy())
     return pa.table(columns, SCHEMA)
 
 

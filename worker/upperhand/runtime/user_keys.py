@@ -37,3 +37,8 @@ def text_keys(texts: Sequence[str | None]) -> NDArray[np.uint64]:
     keys = np.zeros(len(texts), np.uint64)
     keys[np.fromiter(map(bool, texts), np.bool_, len(texts))] = hashes
     return keys
+
+
+def position_term(positions: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """What an outcome's position adds to its identity. 0 stands for none, and adds nothing."""
+    return positions.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)

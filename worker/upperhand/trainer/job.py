@@ -23,6 +23,7 @@ from upperhand import factorization
 from upperhand.config import Experiment
 from upperhand.control.records import Findings
 from upperhand.evaluation.lift import Lift
+from upperhand.evaluation.positions import POSITION_COLUMNS, position_exposure
 from upperhand.evaluation.report import LIFT_COLUMNS, lift_of
 from upperhand.factorization import Rows, Settings
 from upperhand.log.builder import LogBuilder
@@ -52,7 +53,8 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     columns = {"user_key", "arm", "reward", "time", "policy"}
     columns |= {"propensity"} if settings.method == "ips" else set()
     columns |= set(LIFT_COLUMNS) if experiment.holdout else set()
-    narrow = dict.fromkeys(columns & {"reward", "propensity"}, pa.float32())
+    columns |= set(POSITION_COLUMNS) if experiment.slate else set()
+    narrow = dict.fromkeys(columns & {"reward", "propensity", "affinity"}, pa.float32())
     omissions = Omissions(np.frombuffer(job.erased, np.uint64), job.periods)
     builder = LogBuilder(sorted(columns), omissions, job.since, narrow)
     for value in segments:
@@ -61,6 +63,8 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     log = builder.finish()
     lift = _sampled_lift(log, experiment) if experiment.holdout and len(log) else None
     bounds = {"low": lift.low, "estimate": lift.difference, "high": lift.high} if lift else {}
+    if (exposure := position_exposure(log, experiment.reward_type == "rating")) is not None:
+        log = log.append_column("exposure", pa.array(exposure))
     keys, batches = pc.unique(log["user_key"]), deque(log.to_batches())
     del log
     rows = _rows(batches, keys, settings)
@@ -99,6 +103,7 @@ def _rows(batches: deque[pa.RecordBatch], keys: pa.Array, settings: Settings) ->
     most, names = sum(map(len, batches)), batches[0]["arm"].dictionary if batches else pa.array([])
     dtypes = {"user": "i4", "arm": "i4", "reward": "f4", "time": "i8", "chosen_elsewhere": "?"}
     dtypes |= {"propensity": "f4"} if settings.method == "ips" else {}
+    dtypes |= {"exposure": "f4"} if batches and "exposure" in batches[0].column_names else {}
     columns, count = {name: np.empty(most, dtype) for name, dtype in dtypes.items()}, 0
     low, high = np.float32(settings.low), np.float32(settings.high)
     while batches:
