@@ -49,7 +49,7 @@ def test_a_real_lift_is_found_through_a_rollout_and_names_its_baseline():
     lift = lift_of(log, settings(baseline="request"))
     assert lift.low < 0.1 < lift.high
     assert wording.verdict(lift).endswith("more than your own choice.")
-    assert wording.verdict(lift_of(log, settings(baseline="a"))).endswith("always showing a.")
+    assert wording.verdict(lift_of(log, settings(baseline="a"))).endswith('always showing "a".')
 
 
 def test_loyal_users_who_stay_in_a_holdout_that_was_lowered_are_not_compared_with_new_ones():
@@ -90,7 +90,6 @@ def test_shadow_mode_shows_agreement_and_says_that_it_proves_no_gain():
         1,
     )
     assert figures.agreement.suggested == {"b": 300, "a": 100}
-    assert "in 25% of 400" in wording.agreement_details(figures.agreement)[0]
     assert "Only a random share" in wording.lift_details(None, 1, True)[0]
 
 
@@ -134,9 +133,7 @@ def test_a_metric_has_figures_for_each_arm_and_a_lift_of_its_own():
     assert left.sum == sum(o.arm == "b" and o.metrics is not None for o in found)
     assert 0.1 < left.low < 0.15 < left.high and left.mean == pytest.approx(left.sum / 2000)
     assert figures.arms["b"].metrics["unsent"].sum == 0
-    text = wording.metric_lift_text(
-        "left", figures.metric_lifts["left"], experiment.metrics["left"]
-    )
+    text = wording.metric_lift_text(figures.metric_lifts["left"], experiment.metrics["left"])
     assert text.endswith("which is worse.")
 
 

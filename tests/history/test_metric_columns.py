@@ -69,3 +69,22 @@ def test_a_metric_is_read_from_a_mapped_column_as_a_reward_is(site):
 def test_a_bad_metric_is_refused_by_its_name(site, pair, cause):
     with pytest.raises(BadInput, match=cause):
         site.run("import", "shop", site.file("arm,click,x,y\na,1,2,-1\n"), "--map", pair)
+
+
+def test_a_report_shows_metrics_and_agreement_with_names_as_text(site):
+    outcomes = [
+        Outcome(
+            *("shop", str(n), "<a>", 0, to_time(1000 + n)),
+            holdout=True,
+            suggested="{b}" if n % 4 else "<a>",
+            metrics={"left": 1} if n < 10 else None,
+        )
+        for n in range(200)
+    ]
+    site.send("outcomes", outcomes)
+    printed = " ".join(site.run("report", "shop", "--html", site.folder / "page.html").split())
+    assert "<a> 10 5.00% (" in printed and "agrees with the baseline in 25% of 200" in printed
+    assert "<a>" not in (site.folder / "page.html").read_text()
+    report = site.json("report", "shop")
+    assert report["arms"]["<a>"]["metrics"]["left"]["sum"] == 10
+    assert report["agreement"]["suggested"] == {"{b}": 150, "<a>": 50}

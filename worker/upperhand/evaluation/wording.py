@@ -1,8 +1,7 @@
 """A report's figures in words, the same for the terminal and the page."""
 
 from upperhand.config import Metric
-from upperhand.evaluation.agreement import Agreement
-from upperhand.evaluation.comparison import Comparison, HeavyUser
+from upperhand.evaluation.comparison import HeavyUser
 from upperhand.evaluation.lift import MIN_USERS, Lift
 from upperhand.evaluation.report import ModelFigures
 
@@ -16,9 +15,8 @@ def reward_text(value: float | None, clicks: bool, sign: str = "") -> str:
 
 
 def baseline_text(baseline: str) -> str:
-    """An arm's name is the user's own text."""
     names = {"even": "an even split", "request": "your own choice"}
-    return names.get(baseline, f"always showing {baseline}")
+    return names.get(baseline, f'always showing "{baseline}"')
 
 
 def verdict(lift: Lift | None) -> str:
@@ -40,7 +38,7 @@ def lift_details(lift: Lift | None, holdout: float, clicks: bool) -> list[str]:
             "policy can prove a gain, so lower holdout, for example to 0.9, to measure one."
         ]
     if lift is None:
-        return ["It needs closed pulls both in and out of the holdout, on the same day."]
+        return ["It needs closed impressions both in and out of the holdout, on the same day."]
     details = [
         f"{name}: {reward_text(group.mean, clicks)} per {per_text(lift.per)}, "
         f"from {group.pulls:,} impressions of {group.users:,} users."
@@ -55,8 +53,8 @@ def lift_details(lift: Lift | None, holdout: float, clicks: bool) -> list[str]:
         )
     if lift.more_pulls:
         details.append(
-            f"A difference of this size would show after about {lift.more_pulls:,} more pulls, "
-            "if new users keep coming."
+            f"A difference of this size would show after about {lift.more_pulls:,} more "
+            "impressions, if new users keep coming."
         )
     return details
 
@@ -65,25 +63,11 @@ def per_text(per: str) -> str:
     return "user" if per == "user" else "impression"
 
 
-def agreement_details(agreement: Agreement | None) -> list[str]:
-    if agreement is None:
-        return []
-    arm, count = next(iter(agreement.suggested.items()))
-    return [
-        f"The policy would have shown the same arm as the baseline in {agreement.share:.0%} of "
-        f"{agreement.pulls:,} held-out impressions, and in {agreement.latest_share:.0%} of the "
-        f"latest tenth. It suggested {arm} most often, in {count / agreement.pulls:.0%}.",
-        "Agreement is not a gain or a loss: nobody saw the arms that were only suggested.",
-    ]
-
-
-def metric_lift_text(name: str, lift: Lift | None, metric: Metric) -> str | None:
+def metric_lift_text(lift: Lift, metric: Metric) -> str:
     """What the policy does to a metric, against the holdout."""
-    if lift is None:
-        return None
     clicks = metric.reward_type == "click"
     policy, holdout = (reward_text(group.mean, clicks) for group in (lift.policy, lift.holdout))
-    text = f"{name}: {policy} under the policy, and {holdout} in the holdout."
+    text = f"It is {policy} under the policy, and {holdout} in the holdout."
     if lift.low is None:
         return text
     is_good = (lift.difference > 0) == (metric.better == "higher")
@@ -94,10 +78,10 @@ def metric_lift_text(name: str, lift: Lift | None, metric: Metric) -> str | None
 
 def model_details(model: ModelFigures | None, clicks: bool) -> list[str]:
     if model is None:
-        return ["No model has personalised a pull."]
+        return ["No model has personalised an impression."]
     details = [
-        f"Models personalised {model.personalised_pulls:,} pulls, {model.share:.0%} of the "
-        f"policy's. The latest is version {model.versions[-1]}."
+        f"Models personalised {model.personalised_pulls:,} impressions, {model.share:.0%} of "
+        f"the policy's. The latest is version {model.versions[-1]}."
     ]
     if model.expected_gain is not None:
         details.append(
@@ -108,27 +92,6 @@ def model_details(model: ModelFigures | None, clicks: bool) -> list[str]:
     doubt = ", which could still be chance" if model.gain.verdict == "too early" else ""
     measured = _interval(model.gain, clicks)
     return [*details, f"Measured against the holdout on the same arms: {measured}{doubt}."]
-
-
-def comparison_cells(compared: Comparison | None, clicks: bool) -> tuple[str, str]:
-    """An arm's gap to the leader with its interval, and its chance of being the best."""
-    if compared is None:
-        return "-", "-"
-    chance, gap = f"{compared.probability_best:.0%}", compared.against_leader
-    if gap is None:
-        return "leader", chance
-    value, low, high = (
-        reward_text(x, clicks, "+").removesuffix("%") for x in (gap.value, gap.low, gap.high)
-    )
-    return f"{value} ({low} to {high})", chance
-
-
-def comparison_note(clicks: bool) -> str:
-    unit = "in percentage points" if clicks else "in reward per impression"
-    return (
-        f"The gap to the leader is {unit}, with its 95% confidence interval. It compares arms "
-        "over the times when they were shown together, so it can differ from the gap in means."
-    )
 
 
 def heavy_user_text(heavy: HeavyUser) -> str:

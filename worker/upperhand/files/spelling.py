@@ -30,9 +30,8 @@ class Spelling:
 
 
 def spelling_of(database: DuckDBPyConnection, relations: Sequence[Relation]) -> Spelling:
-    fields = [field for field in ("reward", "arm", "user") if field in relations[0].cells]
     metrics = [field for field in relations[0].cells if metric_of(field) is not None]
-    fields += metrics
+    fields = [field for field in ("reward", "arm", "user", *metrics) if field in relations[0].cells]
     texts: dict[str, set[str]] = {field: set() for field in fields}
     each = max(SAMPLE_ROWS // len(relations), 100)
     for relation in relations:

@@ -1,11 +1,13 @@
 """The sections that follow the verdict and the arms, in both reports and in the console."""
 
-from upperhand.reports.sections import funnel, imported, lift, model, traffic
+from upperhand.reports.sections import agreement, funnel, imported, lift, metrics, model, traffic
 from upperhand.reports.sections.source import Maker
 
 SECTIONS = (
+    Maker(metrics.section),
     Maker(traffic.section),
     Maker(lift.section),
+    Maker(agreement.section),
     Maker(model.section),
     Maker(imported.section),
     Maker(funnel.section),

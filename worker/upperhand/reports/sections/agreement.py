@@ -1,0 +1,23 @@
+"""How often the policy would have shown what the baseline did."""
+
+from upperhand.reports.blocks import Bar, Finding, Note, Section, Table
+from upperhand.reports.sections.source import Source
+from upperhand.reports.verdict import ARMS_LISTED
+
+
+async def section(source: Source) -> Section | None:
+    if not (found := source.figures.agreement):
+        return None
+    finding = Finding(
+        f"The policy agrees with the baseline in {found.share:.0%} of {found.pulls:,} held-out "
+        f"impressions, and in {found.latest_share:.0%} of the latest tenth."
+    )
+    rows = []
+    for arm in list(found.suggested | found.shown)[:ARMS_LISTED]:
+        shares = (counts.get(arm, 0) / found.pulls for counts in (found.shown, found.suggested))
+        rows.append((arm, *(Bar(f"{share:.0%}", share) for share in shares)))
+    table = Table(("Arm", "Shown by the baseline", "Suggested by the policy"), rows)
+    text = "Agreement is neither a gain nor a loss: nobody saw an arm that was only suggested."
+    if source.overview.experiment.caller_chooses:
+        text += " If your rules give an arm to keener users, that arm also looks better than it is."
+    return Section("Agreement", [finding, table, Note(text)])
