@@ -1,8 +1,11 @@
 """What only the Python clients have: threads, forks, exits and Python's own types."""
 
+import contextlib
 import json
 import os
 import pickle
+import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -16,10 +19,12 @@ from uuid import UUID
 
 import numpy as np
 import pytest
+import trustme
 
 import upperhand_client
+from tests.clients.drivers import driver
 from upperhand import local
-from upperhand_client import Client, Decision
+from upperhand_client import Client, Decision, Unavailable
 from upperhand_client.testing import FakeClient
 
 
@@ -42,13 +47,30 @@ class Echo(BaseHTTPRequestHandler):
         pass
 
 
+@contextlib.contextmanager
+def echoing(tls=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.feedback = []
+        server.url = f"{'https' if tls else 'http'}://localhost:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture
 def echo():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
-        server.feedback, server.url = [], f"http://localhost:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with echoing() as server:
         yield server
-        server.shutdown()
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def language(request):
+    with driver(request.param) as own:
+        yield own
 
 
 def run(script, echo):
@@ -134,3 +156,31 @@ def test_an_outage_is_logged_once_and_never_with_the_token(caplog, monkeypatch):
     client.close(0)
     assert caplog.text.count("showing a fallback") == 1
     assert "open-sesame" not in caplog.text + repr(decisions) + repr(vars(client))
+
+
+def test_the_deadline_covers_a_look_up_that_hangs(language, echo, monkeypatch):
+    look_up, may_answer = socket.getaddrinfo, threading.Event()
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda *a, **k: may_answer.wait() and look_up(*a, **k)
+    )
+    client = language.open(echo.url)
+    try:
+        assert "did not answer" in client.select("e", fallback="b", deadline=0.05).error
+    finally:
+        may_answer.set()
+    assert client.select("e", deadline=60).arm == "a"
+    client.close()
+
+
+def test_https_is_used_only_with_a_certificate_that_is_trusted(language):
+    authority, served = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("localhost").configure_cert(served)
+    authority.configure_trust(trusting := ssl.create_default_context())
+    with echoing(served) as echo:
+        wary, client = (language.open(echo.url, deadline=60, ssl=own) for own in (None, trusting))
+        with pytest.raises(Unavailable, match="certificate verify failed"):
+            wary.select("e")
+        client.impression(client.select("e"))
+        assert client.select("e", user="again").arm == "again"
+        wary.close(), client.close(60)
+        assert len(echo.feedback) == 1

@@ -4,11 +4,10 @@ from typing import Self, Unpack
 
 from upperhand_client.answers import Decision, Ranking
 from upperhand_client.base import BaseClient, Call
-from upperhand_client.channel import Channel
-from upperhand_client.connection import DEFAULT_URL, ClientOptions, Settings
 from upperhand_client.errors import UpperhandError
-from upperhand_client.messages import Message, RankOptions, Report, SelectOptions
-from upperhand_client.outbox import Parcel
+from upperhand_client.messages import Message, RankOptions, Report, SelectOptions, encode
+from upperhand_client.outbox import Outbox, Parcel
+from upperhand_client.settings import DEFAULT_URL, ClientOptions, Settings
 
 
 class AsyncClient(BaseClient):
@@ -16,7 +15,7 @@ class AsyncClient(BaseClient):
 
     def __init__(self, url: str = DEFAULT_URL, **options: Unpack[ClientOptions]) -> None:
         self._settings = Settings(url, **options)
-        self._channel: Channel | None = None
+        self._outbox: Outbox | None = None
 
     async def select(self, experiment: str, **options: Unpack[SelectOptions]) -> Decision:
         """Asks what to show. It raises `UpperhandError` only if there is no fallback."""
@@ -32,13 +31,13 @@ class AsyncClient(BaseClient):
 
     async def flush(self, seconds: float = 5) -> bool:
         """Waits for the feedback so far to be sent. False if some is still waiting."""
-        return self._channel is None or await self._channel.outbox.flush(seconds)
+        return self._outbox is None or await self._outbox.flush(seconds)
 
     async def close(self, seconds: float = 5) -> None:
         """Flushes, drops what is left, and closes the connections."""
-        channel, self._channel = self._channel, None
-        if channel:
-            await channel.close(seconds)
+        outbox, self._outbox = self._outbox, None
+        if outbox:
+            await outbox.close(seconds)
 
     async def __aenter__(self) -> Self:
         return self
@@ -47,12 +46,13 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def _ask(self, call: Call) -> Message:
-        return await self._open().ask(call)
+        seconds = call.deadline or self._settings.deadline
+        return await self._open().pool.post(call.route, encode(call.message), seconds, twice=True)
 
     def _report(self, report: Report) -> None:
-        self._open().outbox.add(Parcel.of(report))
+        self._open().add(Parcel.of(report))
 
-    def _open(self) -> Channel:
-        if self._channel is None:
-            self._channel = Channel(self._settings, self._count_dropped)
-        return self._channel
+    def _open(self) -> Outbox:
+        if self._outbox is None:
+            self._outbox = Outbox(self._settings, self._count_dropped)
+        return self._outbox

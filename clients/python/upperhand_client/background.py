@@ -1,4 +1,4 @@
-"""Runs a channel on a thread of its own, for callers that block."""
+"""Runs an outbox on a thread of its own, for callers that block."""
 
 import asyncio
 import selectors
@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from upperhand_client.channel import Channel
+from upperhand_client.outbox import Outbox
 
 T = TypeVar("T")
 
@@ -25,17 +25,17 @@ class _Loop(asyncio.SelectorEventLoop):
             return socket.getaddrinfo(host, port, **options)
 
 
-class BackgroundChannel:
-    """A channel, and the thread that runs its event loop."""
+class BackgroundOutbox:
+    """An outbox, and the thread that runs its event loop."""
 
-    def __init__(self, make_channel: Callable[[], Channel]) -> None:
-        async def make() -> Channel:
-            return make_channel()
+    def __init__(self, make_outbox: Callable[[], Outbox]) -> None:
+        async def make() -> Outbox:
+            return make_outbox()
 
         self.loop = _Loop(_Selector())
         self._thread = threading.Thread(target=self.loop.run_forever, name="upperhand", daemon=True)
         self._thread.start()
-        self.channel = self.run(make())
+        self.outbox = self.run(make())
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self.loop).result()
@@ -47,7 +47,7 @@ class BackgroundChannel:
         self.loop.close()
 
     async def _finish(self, seconds: float) -> None:
-        await self.channel.close(seconds)
-        # Other threads may wait for calls, which would never return on a stopped loop.
-        while calls := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(calls)
+        await self.outbox.close(seconds)
+        # Other threads may wait for a flush, which would never return on a stopped loop.
+        while flushes := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(flushes)

@@ -25,7 +25,7 @@ from upperhand_client.messages import (
 
 
 class Call(NamedTuple):
-    """A message whose answer the caller waits for."""
+    """A message whose answer the caller waits for. It is safe to send twice."""
 
     route: str
     message: Message

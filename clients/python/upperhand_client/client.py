@@ -7,13 +7,13 @@ from functools import partial
 from typing import Self, Unpack
 
 from upperhand_client.answers import Decision, Ranking
-from upperhand_client.background import BackgroundChannel
+from upperhand_client.background import BackgroundOutbox
 from upperhand_client.base import BaseClient, Call
-from upperhand_client.channel import Channel
-from upperhand_client.connection import DEFAULT_URL, ClientOptions, Settings
+from upperhand_client.blocking_pool import BlockingPool
 from upperhand_client.errors import UpperhandError
-from upperhand_client.messages import Message, RankOptions, Report, SelectOptions
-from upperhand_client.outbox import Parcel
+from upperhand_client.messages import Message, RankOptions, Report, SelectOptions, encode
+from upperhand_client.outbox import Outbox, Parcel
+from upperhand_client.settings import DEFAULT_URL, ClientOptions, Settings
 
 
 class Client(BaseClient):
@@ -21,8 +21,9 @@ class Client(BaseClient):
 
     def __init__(self, url: str = DEFAULT_URL, **options: Unpack[ClientOptions]) -> None:
         self._settings = Settings(url, **options)
-        # Threads do not survive a fork, so each process gets its own.
-        self._by_process: dict[int, BackgroundChannel] = {}
+        # Threads and sockets do not survive a fork, so both are kept by the process's id.
+        self._pools: dict[int, BlockingPool] = {}
+        self._outboxes: dict[int, BackgroundOutbox] = {}
         self._opening = threading.Lock()
 
     def select(self, experiment: str, **options: Unpack[SelectOptions]) -> Decision:
@@ -39,12 +40,14 @@ class Client(BaseClient):
 
     def flush(self, seconds: float = 5) -> bool:
         """Waits for the feedback so far to be sent. False if some is still waiting."""
-        background = self._by_process.get(os.getpid())
-        return background is None or background.run(background.channel.outbox.flush(seconds))
+        background = self._outboxes.get(os.getpid())
+        return background is None or background.run(background.outbox.flush(seconds))
 
     def close(self, seconds: float = 5) -> None:
         """Flushes, drops what is left, and ends the client's thread."""
-        if background := self._by_process.pop(os.getpid(), None):
+        if pool := self._pools.pop(os.getpid(), None):
+            pool.close()
+        if background := self._outboxes.pop(os.getpid(), None):
             atexit.unregister(self.close)
             background.close(seconds)
 
@@ -55,19 +58,20 @@ class Client(BaseClient):
         self.close()
 
     def _ask(self, call: Call) -> Message:
-        background = self._open()
-        return background.run(background.channel.ask(call))
+        if (pool := self._pools.get(process := os.getpid())) is None:
+            pool = self._pools.setdefault(process, BlockingPool(self._settings))
+        return pool.post(call.route, encode(call.message), call.deadline or self._settings.deadline)
 
     def _report(self, report: Report) -> None:
         background = self._open()
-        background.loop.call_soon_threadsafe(background.channel.outbox.add, Parcel.of(report))
+        background.loop.call_soon_threadsafe(background.outbox.add, Parcel.of(report))
 
-    def _open(self) -> BackgroundChannel:
-        if background := self._by_process.get(process := os.getpid()):
+    def _open(self) -> BackgroundOutbox:
+        if background := self._outboxes.get(process := os.getpid()):
             return background
         with self._opening:
-            if process not in self._by_process:
-                make_channel = partial(Channel, self._settings, self._count_dropped)
-                self._by_process[process] = BackgroundChannel(make_channel)
+            if process not in self._outboxes:
+                make_outbox = partial(Outbox, self._settings, self._count_dropped)
+                self._outboxes[process] = BackgroundOutbox(make_outbox)
                 atexit.register(self.close)
-            return self._by_process[process]
+            return self._outboxes[process]

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from upperhand_client.connection import Connection, Settings
+from upperhand_client.async_pool import AsyncPool
 from upperhand_client.errors import Refused, Unavailable
 from upperhand_client.log import warn
 from upperhand_client.messages import Report, encode
+from upperhand_client.settings import Settings
 
 _ROUTES = "fallbacks", "impressions", "rewards"
 _BATCH = 500
@@ -53,10 +54,8 @@ class Parcel:
 class Outbox:
     """Holds feedback in memory. It belongs to the event loop that it is made on."""
 
-    def __init__(
-        self, connection: Connection, settings: Settings, on_drop: Callable[[int], None]
-    ) -> None:
-        self._connection, self._settings, self._on_drop = connection, settings, on_drop
+    def __init__(self, settings: Settings, on_drop: Callable[[int], None]) -> None:
+        self.pool, self._settings, self._on_drop = AsyncPool(settings), settings, on_drop
         self._queues = {route: deque[Parcel]() for route in _ROUTES}
         self._waiting: set[Parcel] = set()
         self._has_work, self._progress = asyncio.Event(), asyncio.Condition()
@@ -80,10 +79,15 @@ class Outbox:
             return False
 
     async def close(self, seconds: float) -> None:
-        await self.flush(seconds)
-        self._sender.cancel()
-        await asyncio.wait([self._sender])
-        self._drop(list(self._waiting), "the client was closed before the service took it")
+        try:
+            await self.flush(seconds)
+        finally:
+            self._sender.cancel()
+            await asyncio.wait([self._sender])
+            self._drop(list(self._waiting), "the client was closed before the service took it")
+            async with self._progress:
+                self._progress.notify_all()
+            await self.pool.close()
 
     async def _send_forever(self) -> None:
         queues = self._queues.values()
@@ -103,7 +107,7 @@ class Outbox:
         while batch:
             try:
                 body = b"[%s]" % b",".join(parcel.json() for parcel in batch)
-                await self._connection.post(batch[0].route, body, _CALL_SECONDS)
+                await self.pool.post(batch[0].route, body, _CALL_SECONDS)
             except Unavailable as error:
                 batch = self._worth_another_try(batch, error)
                 await asyncio.sleep(random.uniform(pause / 2, pause))
