@@ -52,7 +52,7 @@ class Verdict:
     leader: str | None = None
     runner_up: str | None = None
     more_pulls: int | None = None
-    """When it is too early: about how many more would do, if means and shares stay as they are."""
+    """When it is too early: how many more would do if means and shares held."""
 
 
 def leader_of(worth: Floats, observed: Floats, in_play: Flags) -> int | None:

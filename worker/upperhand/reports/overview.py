@@ -1,10 +1,10 @@
 """An experiment as it stands now, with its verdict."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from upperhand.config import Experiment
+from upperhand.control.records import Stage
 from upperhand.evaluation.comparison import Estimate
 from upperhand.evaluation.report import Figures
 from upperhand.evaluation.verdict import TOLERANCE, Standing, Verdict, verdict_of
@@ -16,6 +16,7 @@ class Overview:
 
     name: str
     experiment: Experiment
+    stage: Stage
     status: dict[str, Any] | None
     """Its part of `status --json`. None if Redis is away, or a report covers only a period."""
 
@@ -34,12 +35,13 @@ class Overview:
 
     def live_verdict(self) -> Verdict:
         """From Redis's counts, which include the decisions that are still open."""
+        units = self._units
         return self._verdict(
             [
                 Standing(
                     name, arm["state"], arm["pulls"], arm["observed"], arm["reward_sum"],
                     Estimate(arm["mean"], arm["low"], arm["high"]) if arm["observed"] else None,
-                    arm["probability_best"], self._units.get(name, 1.0),
+                    arm["probability_best"], units.get(name, 1.0),
                 )
                 for name, arm in self._arms.items()
             ]
@@ -47,11 +49,12 @@ class Overview:
 
     def logged_verdict(self, figures: Figures) -> Verdict:
         """From the log, in which every arm competes."""
+        units = self._units
         return self._verdict(
             [
                 Standing(
                     name, "in_play", arm.pulls, arm.observed, arm.reward_sum, arm.compared.mean,
-                    arm.compared.probability_best, self._units.get(name, 1.0),
+                    arm.compared.probability_best, units.get(name, 1.0),
                 )
                 for name, arm in figures.arms.items()
                 if arm.compared
@@ -59,12 +62,13 @@ class Overview:
         )  # fmt: skip
 
     def _verdict(self, arms: list[Standing]) -> Verdict:
-        return verdict_of(arms, self.experiment.low, self.experiment.high, TOLERANCE)
+        own = self.experiment
+        return verdict_of(arms, own.low, own.high, own.conclude_within or TOLERANCE)
 
     @property
     def _arms(self) -> dict[str, dict[str, Any]]:
         return self.status["arms"] if self.status else {}
 
-    @cached_property
+    @property
     def _units(self) -> dict[str, float]:
         return {arm.name: arm.unit_reward for arm in self.experiment.arms or ()}

@@ -9,20 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.config import Config, Experiment
-from upperhand.control.seeding import read_experiment
+from upperhand.control.changes import changes_of
+from upperhand.control.follower import read_control
+from upperhand.control.seeding import find_experiment
 from upperhand.evaluation.arrays import between
 from upperhand.evaluation.comparison import HeavyUser
 from upperhand.evaluation.report import REPORT_COLUMNS, Figures, figures_of
 from upperhand.log import read_log
 from upperhand.messages import to_time
 from upperhand.reports.blocks import Section
+from upperhand.reports.changes import changes_section
 from upperhand.reports.overview import Overview
 from upperhand.reports.sections import SECTIONS
 from upperhand.reports.sections.source import Source
 from upperhand.reports.status import read_status
 from upperhand.reports.verdict import arms_section, verdict_section
 from upperhand.runtime.clock import milliseconds
-from upperhand.runtime.errors import Unreachable
+from upperhand.runtime.errors import NotFound, Unreachable
 from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients
 
@@ -48,7 +51,8 @@ class Report:
 async def make_report(
     clients: KafkaClients, name: str, since: int | None = None, until: int | None = None
 ) -> Report:
-    experiment = await read_experiment(clients, name)
+    control = await read_control(clients)
+    experiment = find_experiment(control, clients.config, name)
     log = between(await read_log(clients, name, columns_for(experiment)), since, until)
     figures = figures_of(log, experiment)
     if figures.heavy_users:
@@ -59,6 +63,8 @@ async def make_report(
     if since is None and until is None:  # Redis's counters cannot speak for a part of the log.
         try:
             status = await _status(clients.config, name)
+        except NotFound:  # Redis has not heard of it yet, or has lost it.
+            pass
         except Unreachable as error:
             scope += f" The live counts are missing: {error}"
     else:
@@ -66,13 +72,14 @@ async def make_report(
         period = f" from {start}" * (since is not None) + f" until {end}" * (until is not None)
         scope = f"It covers the impressions{period} whose window has ended."
 
-    overview = Overview(name, experiment, status)
+    overview = Overview(name, experiment, control.stage_of(name), status)
     if status and overview.total("pulls") >= figures.live:
         verdict, scope = overview.live_verdict(), "It covers every impression so far."
     else:
         verdict = overview.logged_verdict(figures)
     sections = [verdict_section(verdict, overview), arms_section(verdict, overview)]
     sections += await sections_of(Source(overview, log, figures, clients))
+    sections.append(changes_section(changes_of(control, name)))
     return Report(name, to_time(milliseconds()), scope, sections, figures)
 
 

@@ -19,15 +19,24 @@ from upperhand.reports.overview import Overview
 ARMS_LISTED = 50
 _MEAN = {"click": "conversion rate", "amount": "amount per impression", "rating": "mean rating"}
 
+_BRIEFLY = {
+    "no rival": "{} is the only arm",
+    "too early": "{} leads; too early to be sure",
+    "good enough": "{} is safe to choose",
+    "winner": "{} is the best",
+}
+
 
 def verdict_section(verdict: Verdict, overview: Overview) -> Section:
-    status = overview.status or {}
-    winner, ended = status.get("winner"), status.get("state", "running") != "running"
+    status, stage = overview.status or {}, overview.stage
+    winner, ended = stage.winner, stage.state != "running"
     blocks: list[Block] = [_ending(verdict, winner) if ended else _headline(verdict)]
     if verdict.runner_up is not None:
         blocks += _lead(verdict, overview)
     if not ended:
         blocks.append(_advice(verdict))
+    if not ended and overview.experiment.conclude_within and not stage.time:  # not reopened
+        blocks.append("If you do nothing, it concludes by itself once the evidence is firm.")
     if not ended and status.get("model") and verdict.runner_up is not None:
         blocks.append(
             "A model is choosing arms for each user. These figures are for the average user, and "
@@ -72,13 +81,26 @@ def arms_section(verdict: Verdict, overview: Overview) -> Section:
     return Section("Arms", [*blocks, Note(note)])
 
 
+def brief_verdict(verdict: Verdict | None, winner: str | None) -> str:
+    """A few words, for a list of experiments."""
+    if winner is not None:
+        return Phrase("{} won", winner)
+    if verdict is None:
+        return "Open it to see"
+    if verdict.leader is None:
+        return "No results yet"
+    return Phrase(_BRIEFLY[verdict.state], verdict.leader)
+
+
 def _headline(verdict: Verdict) -> Finding:
     if verdict.leader is None:
         return Finding("There are no results yet.")
     if verdict.state == "winner":
         return Finding(Phrase("{} is the best arm.", verdict.leader), "good")
     if verdict.state == "good enough":
-        sentence = f"{{}} is the best arm, or within {_share(verdict.tolerance)} of the best."
+        sentence = (
+            f"{{}} is probably the best arm, or within {_share(verdict.tolerance)} of the best."
+        )
         return Finding(Phrase(sentence, verdict.leader), "good")
     if verdict.state == "no rival":
         return Finding(Phrase("{} is the only arm in play.", verdict.leader))
@@ -136,14 +158,11 @@ def _advice(verdict: Verdict) -> str:
         )
     if verdict.more_pulls is None:
         return "Wait: there are too few results to say how long this will take."
-    return (
-        f"Wait: if the results so far hold, about {verdict.more_pulls:,} more impressions will "
-        "settle it."
-    )
+    return f"Wait: it will probably take at least {verdict.more_pulls:,} more impressions."
 
 
 def _name(arm: Standing, verdict: Verdict, overview: Overview) -> Cell:
-    if arm.arm == (overview.status or {}).get("winner"):
+    if arm.arm == overview.stage.winner:
         return Tagged(arm.arm, "winner", "good")
     if arm.state != "in_play":
         return Tagged(arm.arm, arm.state)

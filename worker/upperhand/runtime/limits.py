@@ -28,3 +28,5 @@ TRACK_EVENTS = 100
 HTTP_CONNECTIONS = 4096
 HTTP_HELD_BYTES = 128 * 1024 * 1024  # of all calls that are not yet answered
 HTTP_ARRIVAL_SECONDS = 30
+CONSOLE_LOG_ROWS = 1_000_000  # the newest of an experiment's log, which the console's charts cover
+CONSOLE_LOG_BYTES = 128 * 1024 * 1024

@@ -37,6 +37,7 @@ from upperhand.streaming.app import WholeFetchApp
 from upperhand.streaming.clients import KafkaClients
 from upperhand.web.access import check_exposure
 from upperhand.web.admin import admin_routes
+from upperhand.web.console.routes import Console
 from upperhand.web.ranking import ranking_route
 from upperhand.web.routes import routes
 from upperhand.web.server import serving
@@ -91,6 +92,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
         backend = HttpBackend(supervisor, batcher, forwarder)
         tracker = Tracker(config.topics, supervisor, backend)
         ranker = HttpRanker(supervisor, loader.models, config.http.deadline)
+        console = Console(clients, lambda: supervisor.session)
         server = serving(
             config.http,
             config.http.bind,
@@ -100,6 +102,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
                 *tracking_routes(config.http, tracker),
                 ranking_route(config.http, ranker),
                 *admin_routes(config.http, lambda: supervisor.session),
+                *console.routes(),
             ],
             before_scrape=lambda: gauges.update(supervisor.session, app.lag()),
         )
@@ -114,6 +117,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             batcher.commit_forever(),
             batcher.publish_forever(),
             forwarder.forward_forever(),
+            console.read_logs(),
             _every(TICK, "watermark", ends.note, supervisor),
             _every(TICK, "close", closer.close, supervisor),
             _every(1.0, "outbox", closer.adopt, supervisor),
