@@ -221,6 +221,17 @@ def experiment():
                 {bound: q.latest(metrics.LIFT, where=f'bound="{bound}"')
                  for bound in ("estimate", "low", "high")})),
         ],
+        "Named metrics": [
+            with_dashed_bounds(graph(
+                "Metric means", "Each arm's mean. Dashed: its 95% interval.", "none",
+                {"{{metric}} {{arm}}": q.latest(metrics.METRIC_MEAN, "metric, arm"),
+                 "{{metric}} {{arm}} low": q.latest(metrics.METRIC_LOW, "metric, arm"),
+                 "{{metric}} {{arm}} high": q.latest(metrics.METRIC_HIGH, "metric, arm")})).span(8),
+            graph("Metric sums", "Of all arms, so far.", "short",
+                  {"{{metric}}": q.total(metrics.METRIC_SUM, "metric")}).span(8),
+            graph("Paused by a guardrail", "`upperhand status` says why.", "short",
+                  {"arms": f"{q.total(metrics.GUARDRAIL_PAUSED)} or vector(0)"}).span(8),
+        ],
         "Model": [
             graph("Score", "Loss on later rows. A model serves while it is the lower.", "none",
                   {"model": q.latest(metrics.MODEL_SCORE),

@@ -145,6 +145,13 @@ groups:
           summary: Over five pieces of feedback find no open decision for each 100 pulls.
           runbook: Check that feedback repeats its request's `id`; if it comes late, lengthen `window`.
 
+      - alert: UpperhandGuardrailPaused
+        expr: max by (job, experiment, arm, metric) (upperhand_guardrail_paused) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A guardrail has paused an arm that was surely worse on a metric.
+          runbook: "`upperhand status` says why. To agree, run `upperhand arms pause` or `remove`; to overrule it, `resume`."
+
   - name: upperhand-training
     rules:
       - alert: UpperhandModelStale

@@ -116,6 +116,12 @@ STORIES = {
         30,
         ["ManyUnmatched"],
     ),
+    "a guardrail pauses an arm": (
+        from_redis("guardrail_paused", "_ 1 1", arm="a"),
+        2,
+        ["GuardrailPaused"],
+    ),
+    "that arm is resumed": (from_redis("guardrail_paused", "1 1 stale", arm="a"), 3, []),
     "outcomes expire unread": (
         [series("unlogged_records_total", "0 7 7", cause="deleted")],
         2,

@@ -14,6 +14,7 @@ from upperhand import local
 
 GENRES = ["comedy", "drama", "horror"]
 FILMS = {"arms": GENRES, "count_on": "impression", "window": "2s", "retrain_every": "3s"}
+FILMS |= {"metrics": {"complaint": {"better": "lower"}}}
 VARIABLES = {"$job": "upperhand", "$experiment": "films", "$__rate_interval": "5m"}
 
 

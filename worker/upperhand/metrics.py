@@ -100,6 +100,13 @@ ARM_LOW = _shared("arm_mean_low", "Lower end of the mean's 95% interval.", *_ARM
 ARM_HIGH = _shared("arm_mean_high", "Upper end of the mean's 95% interval.", *_ARM)
 ARM_BEST = _shared("arm_probability_best", "Probability that the arm is the best.", *_ARM)
 ARM_IN_PLAY = _shared("arm_in_play", "1 unless the arm is paused or removed.", *_ARM)
+METRIC_SUM = _shared("metric_sum", "The sum of a named metric.", *_ARM, "metric")
+METRIC_MEAN = _shared("metric_mean", "The arm's mean of a named metric.", *_ARM, "metric")
+METRIC_LOW = _shared("metric_mean_low", "Lower end of that mean's 95% interval.", *_ARM, "metric")
+METRIC_HIGH = _shared("metric_mean_high", "Upper end of that mean's 95% interval.", *_ARM, "metric")
+GUARDRAIL_PAUSED = _shared(
+    "guardrail_paused", "1 for an arm that this metric's guardrail has paused.", *_ARM, "metric"
+)
 OPEN = _shared("open_decisions", "Decisions whose window has not closed.", "experiment")
 WAITING = _shared("waiting_feedback", "Feedback that waits for its decision.", "experiment")
 OUTCOMES = _shared("outcomes_total", "Outcomes added to the log.", "experiment")

@@ -77,8 +77,10 @@ def _changed(record: ArmRecord, change: ArmChange, now: int) -> ArmRecord:
     was = ArmState.parse(record.state)
     if change == "remove":
         return ArmRecord(record.experiment, record.arm, ArmState.REMOVED.text)
+    # A person has now decided, so a guardrail's alert ends.
+    record = replace(record, paused_by=None, paused_reason=None)
     if change == "pause":
         return replace(record, state=(was & ArmState.ADDED | ArmState.PAUSED).text)
     state = ArmState.ADDED if change == "add" else was & ArmState.ADDED
     resumed = now if ArmState.PAUSED in was else record.resumed
-    return replace(record, state=state.text, paused_by=None, paused_reason=None, resumed=resumed)
+    return replace(record, state=state.text, resumed=resumed)

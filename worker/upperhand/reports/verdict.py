@@ -67,7 +67,7 @@ def arms_section(verdict: Verdict, overview: Overview) -> Section:
             ]
         )
     earned = {"click": "Clicks", "amount": "Total", "rating": "Ratings"}[reward_type]
-    headings = "Arm", "Impressions", earned, _MEAN[reward_type].capitalize(), "Chance of being best"
+    headings = "Arm", "Impressions", earned, _measure(overview).capitalize(), "Chance of being best"
     blocks: list[Block] = [Table(headings, rows)]
     if len(verdict.arms) > ARMS_LISTED:
         blocks.append(
@@ -75,9 +75,11 @@ def arms_section(verdict: Verdict, overview: Overview) -> Section:
             "The JSON report lists them all."
         )
     note = (
-        f"Each {_MEAN[reward_type]} has its 95% confidence interval. Arms are compared over the "
+        f"Each {_measure(overview)} has its 95% confidence interval. Arms are compared over the "
         "times when they were shown together, so a sale or a quiet night favours none."
     )
+    if overview.experiment.sticky:
+        note += " Users keep their arm, so each counts once, with all their visits."
     return Section("Arms", [*blocks, Note(note)])
 
 
@@ -90,6 +92,13 @@ def brief_verdict(verdict: Verdict | None, winner: str | None) -> str:
     if verdict.leader is None:
         return "No results yet"
     return Phrase(_BRIEFLY[verdict.state], verdict.leader)
+
+
+def _measure(overview: Overview) -> str:
+    measure = _MEAN[overview.experiment.reward_type]
+    if overview.experiment.sticky:
+        return measure.removesuffix(" per impression") + " per user"
+    return measure
 
 
 def _headline(verdict: Verdict) -> Finding:
@@ -126,7 +135,8 @@ def _lead(verdict: Verdict, overview: Overview) -> list[str]:
         second.against_leader,
     )
     ours, theirs = leader.mean.value * leader.unit_reward, second.mean.value * second.unit_reward
-    measure = _MEAN[reward_type] if clicks == overview.arm_clicks else "reward per impression"
+    per = "user" if overview.experiment.sticky else "impression"
+    measure = _measure(overview) if clicks == overview.arm_clicks else f"reward per {per}"
     article = "an" if measure[0] == "a" else "a"
     means = (
         f"{{}} has {article} {measure} of {reward_text(ours, clicks)}, against "

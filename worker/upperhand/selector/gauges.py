@@ -12,8 +12,9 @@ from upperhand.ledger.journal import Tally
 from upperhand.ledger.output import REASONS
 from upperhand.ledger.session import Session
 from upperhand.metrics import ARM_SERIES, OTHER_ARMS, Sample
-from upperhand.policies import Counter, Statistics, summarise
+from upperhand.policies import Counter, Statistics, Totals, summarise
 from upperhand.runtime.health import health
+from upperhand.selector.metric_gauges import MetricGauges
 from upperhand.selector.model_loader import ModelLoader
 from upperhand.streaming.runs import Partition
 
@@ -30,7 +31,8 @@ class Gauges:
     def __init__(self, config: Config, loader: ModelLoader) -> None:
         self._topics, self._loader = config.input_topics, loader
         self._plain: list[Sample] = []
-        self._arms: list[tuple[ServedExperiment, list[str], Statistics]] = []
+        self._arms: list[tuple[ServedExperiment, list[str], Statistics, Totals]] = []
+        self._named: list[MetricGauges] = []
         self._started: set[str] = set()
         self._first_scrape = 0
         # Prometheus cannot see the step with which a series begins, so alerts would miss it.
@@ -47,7 +49,7 @@ class Gauges:
         now = session.clock()
         self._first_scrape = self._first_scrape or now
         delay = (now - (session.mirror.closed_before or self._first_scrape)) / 1000
-        self._plain, self._arms = [(metrics.CLOSING_DELAY, (), delay)], []
+        self._plain, self._arms, self._named = [(metrics.CLOSING_DELAY, (), delay)], [], []
         for name, experiment in session.running.items():
             self._start_counters(name)
             served, roster = self._loader.models.get(name), experiment.roster
@@ -62,9 +64,11 @@ class Gauges:
             self._plain += [(metric, (name,), value) for metric, value in figures.items()]
             experiment.update()
             roster.review(now)
-            self._arms.append(
-                (experiment, roster.arms[:ARM_SERIES], deepcopy(experiment.statistics))
-            )
+            # In a sticky experiment the statistics count users, and only the totals are exact.
+            statistics, totals = deepcopy(experiment.statistics), roster.totals.copy()
+            self._arms.append((experiment, roster.arms[:ARM_SERIES], statistics, totals))
+            if experiment.settings.metrics:
+                self._named.append(MetricGauges(experiment, session.control.state))
         if memory := await session.mirror.store.memory_if_told():
             self._plain.append((metrics.REDIS_MEMORY, (), memory[0]))
             self._plain.append((metrics.REDIS_MAX_MEMORY, (), memory[1]))
@@ -79,17 +83,19 @@ class Gauges:
 
     def samples(self) -> Iterator[Sample]:
         yield from self._plain
-        for experiment, arms, statistics in self._arms:
+        for experiment, arms, statistics, totals in self._arms:
             if arms:
-                yield from _arm_samples(experiment, arms, statistics)
+                yield from _arm_samples(experiment, arms, statistics, totals)
+        for named in self._named:
+            yield from named.samples()
 
 
 def _arm_samples(
-    experiment: ServedExperiment, arms: list[str], statistics: Statistics
+    experiment: ServedExperiment, arms: list[str], statistics: Statistics, totals: Totals
 ) -> Iterator[Sample]:
     summary = summarise(experiment.rules, statistics)
-    columns = {metric: statistics.totals[:, counter] for metric, counter in _COUNTERS.items()}
-    if len(statistics.totals) > len(arms):
+    columns = {metric: totals[:, counter] for metric, counter in _COUNTERS.items()}
+    if len(totals) > len(arms):
         for metric, column in columns.items():
             yield metric, (experiment.name, OTHER_ARMS), column[len(arms) :].sum()
     columns |= {

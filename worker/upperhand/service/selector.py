@@ -24,6 +24,7 @@ from upperhand.selector.agent import Agent
 from upperhand.selector.closing import Closer
 from upperhand.selector.forwarding import Forwarder
 from upperhand.selector.gauges import Gauges
+from upperhand.selector.guardrails import Guardrails
 from upperhand.selector.http_backend import HttpBackend
 from upperhand.selector.http_batcher import HttpBatcher
 from upperhand.selector.http_ranker import HttpRanker
@@ -124,6 +125,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             _every(TICK, "model", loader.load, supervisor),
             _every(1.0, "presence", upkeep.announce, supervisor),
             _every(1.0, "review", upkeep.review, supervisor),
+            _every(1.0, "guardrail", Guardrails(upkeep).watch, supervisor),
             _every(1.0, "compaction", upkeep.compact, supervisor),
             _every(1.0, "checkpoint", upkeep.checkpoint, supervisor),
             _every(1.0, "configuration", upkeep.keep_file_in_force, supervisor),

@@ -87,6 +87,8 @@ def _sampled_lift(log: pa.Table, experiment: Experiment) -> Lift | None:
     """
     drawn, held = len(log) - log["policy"].null_count, pc.sum(log["holdout"]).as_py()
     policy_step, holdout_step = (1 << (n // LIFT_PULLS).bit_length() for n in (drawn - held, held))
+    if experiment.sticky:  # A user whom a rollout moved must be taken on both sides, or neither.
+        policy_step = holdout_step = max(policy_step, holdout_step)
     parts, start = [], 0
     for batch in log.to_batches():
         keys = batch["user_key"].to_numpy()
