@@ -34,6 +34,7 @@ def _bounded(codec: Any) -> Callable[[memoryview], bytes]:
 def install_codecs() -> None:
     """Snappy needs no bound: it cannot shrink anything more than 22 times."""
     default_records.gzip_encode = lambda payload: igzip.compress(payload, 1)
+    default_records.zstd_encode = lambda payload: bytes(cramjam.zstd.compress(payload, 1))
     default_records.gzip_decode = _bounded(cramjam.gzip)
     default_records.lz4_decode = _bounded(cramjam.lz4)
     default_records.zstd_decode = _bounded(cramjam.zstd)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count, islice, repeat
+from itertools import chain, count, islice, repeat
 from typing import Any, Literal, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer
@@ -206,18 +206,14 @@ def _batches(record_sets: list[RecordSet], codec: int) -> Iterator[Any]:
         values += record_set.values
         keys += record_set.keys or [None] * len(record_set.values)
         headers += record_set.headers or [[]] * len(record_set.values)
-    done = 0
+    done, columns = 0, (keys, values, headers)
+    unread: list[Iterator[Any]] = [islice(column, 1, None) for column in columns]
     while done < len(values):
         batch = BatchBuilder(BATCH_BYTES, codec)
         # The compiled builder, called with no Python step a record. It returns None when full.
-        appended = map(
-            batch._builder.append,
-            count(),
-            repeat(milliseconds()),
-            islice(keys, done, None),
-            islice(values, done, None),
-            islice(headers, done, None),
-        )
+        # Each batch starts with the record that was taken for the last one, and did not fit.
+        records = [chain([all_[done]], rest) for all_, rest in zip(columns, unread, strict=True)]
+        appended = map(batch._builder.append, count(), repeat(milliseconds()), *records)
         batch._relative_offset = len(list(iter(appended.__next__, None)))
         done += batch._relative_offset
         batch.close()
