@@ -27,7 +27,7 @@ def evaluate(
     target: Annotated[
         str,
         typer.Option(
-            metavar="even|ARM|model",
+            metavar="even|ARM|slate:A,B|model",
             help="The policy to value. Write arm:even for an arm that is named even.",
         ),
     ] = "even",

@@ -11,6 +11,7 @@ from upperhand.config import Experiment
 from upperhand.evaluation.arrays import array, flags, numbered, unit_rewards
 from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
 from upperhand.evaluation.off_policy import WEIGHT_TOLERANCE, Estimates, Sample, estimate
+from upperhand.evaluation.positions import decision_keys, places_of, position_exposure
 from upperhand.evaluation.targets import Pulls, chosen_arms, even_split
 from upperhand.evaluation.visits import Visits
 from upperhand.factorization import Model
@@ -36,15 +37,22 @@ class FixedArm:
 
 
 @dataclass(frozen=True)
+class FixedSlate:
+    """Always the same arms, in the same positions."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Greedy:
-    """The eligible arm from which a model expects the most for the user."""
+    """The eligible arms from which a model expects the most for the user, best first."""
 
     model: Model
     trained: int
     """In milliseconds. Earlier pulls would flatter the model, which has seen their rewards."""
 
 
-Target = EvenSplit | FixedArm | Greedy
+Target = EvenSplit | FixedArm | FixedSlate | Greedy
 
 
 @dataclass(frozen=True)
@@ -84,7 +92,7 @@ def evaluate(
     if by_user := bool(experiment and experiment.sticky) or bool(flags(log["sticky"]).any()):
         log, left_out["a kept arm whose draw is not in the log"] = _by_user(log, experiment)
     arm, names = numbered(log["arm"])
-    propensity, user_keys = array(log["propensity"]), array(log["user_key"])
+    propensity, user_keys = array(log["propensity"]), decision_keys(log)
     eligible = array(log["eligible"]).astype(np.float64)
     if (unsaid := ~(eligible >= 1)).any():
         eligible[unsaid] = _guess_eligible(arm[unsaid], propensity[unsaid])
@@ -92,10 +100,17 @@ def evaluate(
     conditions = {"no reward": array(log["reward"].is_valid())}
     chosen = None
     if isinstance(target, FixedArm):
-        if target.name not in names:
-            raise BadInput(f"no estimate: no pull with a propensity shows the arm {target.name!r}")
-        chosen = np.full(len(log), names.index(target.name))
+        chosen = np.full(len(log), _number_of(target.name, names))
         conditions["the arm was not eligible"] = _allowed(log, [target.name])[:, 0]
+    elif isinstance(target, FixedSlate):
+        if "position" not in log.column_names or log["position"].null_count == len(log):
+            raise BadInput(
+                "no estimate: no pull has a position; for a file, add --map position=COLUMN"
+            )
+        place, slate = places_of(log), list(target.names)
+        conditions["the slate has no such position"] = place < len(slate)
+        conditions["an arm was not eligible"] = _allowed(log, slate).min(axis=1)
+        chosen = np.array([_number_of(name, names) for name in slate]).take(place, mode="clip")
     elif isinstance(target, Greedy):
         later = array(log["time"].fill_null(0)) >= target.trained
         conditions["the model was trained on it"] = later
@@ -115,6 +130,9 @@ def evaluate(
     pulls = Pulls(
         arm[used], worth[used], propensity[used], user_keys[used], eligible[used], len(names)
     )
+    ratings = experiment is not None and experiment.reward_type == "rating"
+    if (bias := position_exposure(log, ratings)) is not None:
+        pulls = replace(pulls, exposure=bias[used].astype(np.float64))
     sample = even_split(pulls) if chosen is None else chosen_arms(pulls, chosen[used])
     tolerance = WEIGHT_TOLERANCE
     if chosen is None and unsaid.any():
@@ -123,6 +141,12 @@ def evaluate(
     lowest = experiment.low if experiment else min(0.0, float(sample.reward.min()))
     estimates = estimate(sample, max_weight, tolerance, lowest)
     return Evaluation(estimates, left_out, per="user" if by_user else "pull")
+
+
+def _number_of(name: str, names: list[str]) -> int:
+    if name not in names:
+        raise BadInput(f"no estimate: no pull with a propensity shows the arm {name!r}")
+    return names.index(name)
 
 
 def _by_user(log: pa.Table, experiment: Experiment | None) -> tuple[pa.Table, int]:
@@ -186,5 +210,9 @@ def _favourites(
     for start in range(0, len(log), step):
         part = log.slice(start, step)
         expected = model.affinity(model.user_rows(array(part["user_key"])), arm_rows) * worth
-        best[start : start + step] = np.where(_allowed(part, names), expected, -1).argmax(axis=1)
+        expected, place = np.where(_allowed(part, names), expected, -1), places_of(part)
+        for above in range(int(place.max())):
+            later = np.flatnonzero(place > above)
+            expected[later, expected.argmax(axis=1)[later]] = -1
+        best[start : start + step] = expected.argmax(axis=1)
     return best

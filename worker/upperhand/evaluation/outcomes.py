@@ -11,6 +11,7 @@ from upperhand.config import Experiment
 from upperhand.evaluation.arrays import array, flags, numbered, unit_rewards
 from upperhand.evaluation.clusters import Codes, Flags, Floats, clusters_of
 from upperhand.evaluation.lift import Lift, measure_lift
+from upperhand.evaluation.positions import decision_keys
 from upperhand.evaluation.rollout import DAY_MS, MOST_STAGES, stages_of
 from upperhand.evaluation.visits import Visits
 from upperhand.runtime.user_keys import NO_USER
@@ -42,7 +43,7 @@ class Outcomes:
 
     @cached_property
     def clusters(self) -> Codes:
-        return clusters_of(self.user_keys)
+        return clusters_of(decision_keys(self.table))
 
     def metric(self, name: str) -> Floats:
         values = pc.map_lookup(self.table["metrics"], name, "first").fill_null(0.0)

@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from upperhand.evaluation.arrays import array, numbered
 from upperhand.policies import Counter, position_bias
 from upperhand.runtime.user_keys import NO_USER, position_term
 
-POSITION_COLUMNS = ("arm", "reward", "position", "affinity")
+POSITION_COLUMNS = ("arm", "reward", "position", "affinity", "identity")
 _ROWS_AT_ONCE = 1 << 20
 
 
@@ -50,18 +51,22 @@ class Positions:
         pulls, observed = counts.astype(int).tolist()
         return cls(pulls, observed, rewards.sum(axis=1).tolist(), bias.tolist())
 
-    def exposure(self, position: pa.ChunkedArray) -> NDArray[np.float32]:
+    def exposure(self, log: pa.Table) -> NDArray[np.float32]:
         """Each row's bias. A row with no position counts as one in the first."""
-        found: NDArray[np.float32] = np.array(self.bias, np.float32)[
-            array(position.fill_null(1)) - 1
-        ]
-        return found
+        return np.array(self.bias, np.float32)[places_of(log)]
 
 
 def position_exposure(log: pa.Table, ratings: bool = False) -> NDArray[np.float32] | None:
     """Each row's bias, as learned from these very rows. None if positions make no difference."""
     positions = None if ratings else Positions.of(log)
-    return positions.exposure(log["position"]) if positions else None
+    return positions.exposure(log) if positions else None
+
+
+def places_of(log: pa.Table) -> NDArray[np.integer]:
+    """Each row's position less 1, and 0 where it has none."""
+    if "position" not in log.column_names:
+        return np.zeros(len(log), np.int32)
+    return array(pc.subtract(log["position"].fill_null(1), 1))
 
 
 def decision_keys(log: pa.Table) -> NDArray[np.uint64]:

@@ -16,6 +16,7 @@ from upperhand.evaluation.clusters import Codes, Flags, Floats
 from upperhand.evaluation.comparison import Comparison, HeavyUser, compare_arms, heavy_users
 from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.outcomes import Outcomes
+from upperhand.evaluation.positions import position_exposure
 from upperhand.messages import to_time
 from upperhand.policies.replay import weights_of_log
 
@@ -174,6 +175,10 @@ class _Sample:
         self.arm, self.time, self.keys = log.arm[rows], log.time[rows], log.user_keys[rows]
         self.weight = weights_of_log(self.time, self.keys)
         self.exposure = array(log.table["affinity"].fill_null(1.0))[rows]
+        if (
+            bias := position_exposure(log.table, log.experiment.reward_type == "rating")
+        ) is not None:
+            self.exposure *= bias[rows]
 
     def values(self, metric: str | None = None) -> Floats:
         log = self._log

@@ -23,6 +23,12 @@ class Pulls:
     eligible: Floats
     """How many arms could have been drawn."""
     arm_count: int
+    exposure: Floats | None = None
+    """The bias of each pull's position. None is all ones."""
+
+    @property
+    def bias(self) -> Floats | float:
+        return 1.0 if self.exposure is None else self.exposure
 
 
 def even_split(pulls: Pulls) -> Sample:
@@ -36,8 +42,9 @@ def even_split(pulls: Pulls) -> Sample:
         pulls.propensity,
         clusters,
         target_probability=1 / pulls.eligible,
-        predicted=np.where(unrestricted, means[fold, pulls.arm], pooled[fold]),
-        target_predicted=np.where(unrestricted, means.mean(axis=1)[fold], pooled[fold]),
+        predicted=pulls.bias * np.where(unrestricted, means[fold, pulls.arm], pooled[fold]),
+        target_predicted=pulls.bias
+        * np.where(unrestricted, means.mean(axis=1)[fold], pooled[fold]),
     )
 
 
@@ -50,8 +57,8 @@ def chosen_arms(pulls: Pulls, chosen: Codes) -> Sample:
         pulls.propensity,
         clusters,
         target_probability=(pulls.arm == chosen).astype(np.float64),
-        predicted=means[fold, pulls.arm],
-        target_predicted=means[fold, chosen],
+        predicted=pulls.bias * means[fold, pulls.arm],
+        target_predicted=pulls.bias * means[fold, chosen],
     )
 
 
@@ -61,7 +68,7 @@ def arm_means(pulls: Pulls, clusters: Codes) -> tuple[Codes, Floats, Floats]:
     cell, shape = fold * pulls.arm_count + pulls.arm, (FOLDS, pulls.arm_count)
     counts, sums = (
         np.bincount(cell, weights, FOLDS * pulls.arm_count).reshape(shape)
-        for weights in (None, pulls.reward)
+        for weights in (pulls.exposure, pulls.reward)
     )
     counts, sums = counts.sum(axis=0) - counts, sums.sum(axis=0) - sums
     pooled = sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1)

@@ -14,6 +14,7 @@ USUAL_NAMES = {
     "propensity": "propensity_score pscore action_prob action_probability probability",
     "time": "timestamp ts datetime date event_time created_at",
     "id": "decision_id request_id impression_id event_id",
+    "position": "slot pos",
 }
 
 # The columns of an export. Those beyond the fields above are read from exports only.
@@ -23,7 +24,7 @@ EXPORT_COLUMNS = (
     *("selected", "imported", "unprompted"),
 )
 # These follow them, in the export of a log that uses them.
-LATER_COLUMNS = ("sticky", "suggested")
+LATER_COLUMNS = ("sticky", "suggested", "position")
 METRIC_PREFIX = "metrics."
 _METRIC_FIELD = "metric_"
 
@@ -71,6 +72,8 @@ class Wanted:
     required: Sequence[str]
     optional: Sequence[str]
     mapping: Mapping[str, str]
+    unasked: Collection[str] = ()
+    """Fields that are read only from an export, or from a column that `--map` names."""
 
     def found_in(self, header: Sequence[str]) -> int:
         """How many of the fields these cells name, which tells a header from a title."""
@@ -106,7 +109,7 @@ class Wanted:
         required = [field for field in self.required if field not in supplied]
         mapped = [field for field in supplied if field in self.mapping]
         optional = [field for field in self._fields() if field not in [*required, *mapped]]
-        return Wanted(required, optional, self.mapping)
+        return Wanted(required, optional, self.mapping, self.unasked)
 
     def by_number(self, first_row: Sequence[str]) -> bool:
         """Whether the mapping counts columns from 1. A header of 0, 1, 2... is pandas's."""
@@ -121,7 +124,8 @@ class Wanted:
     def _candidates(self, field: str, header: Sequence[str]) -> list[int]:
         if metric_of(field) is not None and field not in self.mapping:
             return [at for at, name in enumerate(header) if name == label(field)]
-        if field not in (*USUAL_NAMES, *self.mapping) and not is_export(header):
+        is_usual = field in USUAL_NAMES and field not in self.unasked
+        if not (is_usual or field in self.mapping or is_export(header)):
             return []
         plain = [_plain(name) for name in header]
         if field in self.mapping:

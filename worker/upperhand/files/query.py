@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from upperhand.files import parsing
-from upperhand.files.headers import label, metric_of
+from upperhand.files.headers import USUAL_NAMES, label, metric_of
 from upperhand.files.relation import NAMES, Relation, literal, literals
 from upperhand.files.spelling import Spelling
 from upperhand.runtime import limits
@@ -51,7 +51,7 @@ def query(relation: Relation, filled: Collection[str], allowed: Allowed, spellin
     """
     fields = list(relation.cells)
     metrics = [field for field in fields if metric_of(field) is not None]
-    optional = [] if relation.exported else ["user", "id", "propensity", "time", "reward", *metrics]
+    optional = [] if relation.exported else [*USUAL_NAMES.keys() - {"arm"}, *metrics]
     raw = [f"{cell} AS {field}_cell" for field, cell in relation.cells.items()]
     texts = [f"{_text(f'{field}_cell', field in optional)} AS {field}_text" for field in fields]
     values = [f"{_value(field, allowed, spelling)} AS {field}_value" for field in fields]
@@ -88,6 +88,9 @@ def _value(field: str, allowed: Allowed, spelling: Spelling) -> str:
         return parsing.number(text, spelling.thousands, spelling.decimal_comma)
     if field == "propensity":
         return parsing.share(text)
+    if field == "position":
+        whole = rf"regexp_extract({text}, '^\s*(\d+)([.,]0*)?\s*$', 1)"
+        return f"try_cast({whole} AS INTEGER)"
     if field == "time":
         return parsing.time(text, spelling)
     if field in spelling.whole_numbers:
@@ -122,6 +125,14 @@ def _faults(field: str, allowed: Allowed, exported: bool) -> list[tuple[str, str
             (f"{unread} AND suffix(time_text, ' BST')", "has an unclear zone: write its offset"),
             (unread, "is not a clear time: write the year first, as in 2024-01-31 09:30:00"),
             (f"{value} NOT BETWEEN 0 AND {YEAR_2200_US}", "is before 1970 or after 2199"),
+        ]
+    if field == "position":
+        return [
+            (f"{value} = 0", "is not counted from 1: add 1 to every position"),
+            (
+                f"({unread}) OR {value} > {limits.SLATE}",
+                f"is not a whole number up to {limits.SLATE}",
+            ),
         ]
     if field in NAMES:
         longest = limits.NAME_LENGTH

@@ -141,12 +141,14 @@ def open_rows(
     required: Sequence[str] = REQUIRED,
     optional: Sequence[str] = OPTIONAL,
     allowed: Allowed = ANYTHING,
+    unasked: Sequence[str] = (),
 ) -> Iterator[RowFile]:
     """Opens CSV, TSV, JSON Lines or Parquet, compressed or not, whatever the file is named.
 
     A `required` field needs a column. Its cells may be empty only if it is the reward or the user.
     """
-    wanted = Wanted(required, [field for field in optional if field not in required], mapping or {})
+    optional = [field for field in optional if field not in required]
+    wanted = Wanted(required, optional, mapping or {}, unasked)
     filled = [field for field in required if field not in ("reward", "user")]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="upperhand-")))

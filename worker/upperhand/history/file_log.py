@@ -17,6 +17,7 @@ from upperhand.history.repeats import new_rows
 from upperhand.log.schema import identities
 from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput
+from upperhand.runtime.user_keys import position_term
 
 NO_TIME = 0
 _COLUMNS_NAMED = 12
@@ -67,6 +68,9 @@ class FileLog:
                 found = identities(rows["id"].to_pylist(), array(rows["time"]))
                 keys.append(np.where(array(rows["id"].is_valid()), found, places))
                 rows = rows.drop_columns("id")
+                if "position" in rows.column_names:
+                    keys[-1] += position_term(array(rows["position"].fill_null(0)))
+                    rows = rows.append_column("identity", pa.array(keys[-1]))
             arms = rows["arm"].dictionary_encode()
             tables.append(rows.drop_columns("arm").append_column("arm", arms))
         table = pa.concat_tables(tables).unify_dictionaries()
@@ -87,6 +91,13 @@ class FileLog:
         unknown = [name for name in self.file.unread_columns if name.startswith(METRIC_PREFIX)]
         if unknown and self.reads_metrics:
             notes.append(f"{unknown[0][:60]!r} was not read: the experiment has no such metric.")
+        if "position" not in self.mapping and (
+            unread := [name for name in self.file.unread_columns if name.lower() == "position"]
+        ):
+            notes.append(
+                f"{unread[0]!r} was not read. If it is a place in a slate, set the experiment's "
+                f"slate, or where there is no experiment add --map position={unread[0]}."
+            )
         if self.empty and not self.ratings:
             notes.append(f"{self.empty:,} empty rewards count as 0.")
         if self.capped:
@@ -123,8 +134,14 @@ def open_log(
     clicks = [field for field, metric in own.items() if metric.reward_type == "click"]
     allowed = replace(allowed, click_metrics=clicks)
     required = ["arm", "reward", *required]
-    optional = list(dict.fromkeys([*optional, "user", "time", "id", *own]))
-    with open_rows(path, mapping, required=required, optional=optional, allowed=allowed) as file:
+    optional = list(dict.fromkeys([*optional, "user", "time", "id", "position", *own]))
+    if experiment and not experiment.slate and mapping.get("position"):
+        raise BadInput("--map position: the experiment has no slate")
+    # A column of that name may be anything in a file that is not known to hold slates.
+    unasked = () if experiment and experiment.slate else ("position",)
+    with open_rows(
+        path, mapping, required=required, optional=optional, allowed=allowed, unasked=unasked
+    ) as file:
         ratings = ratings if experiment else file.holds_ratings
         caps = {field: metric.high for field, metric in own.items()}
         yield FileLog(file, mapping, ratings, cap, caps, metrics)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from upperhand import factorization
 from upperhand.evaluation.arrays import numbered
+from upperhand.evaluation.positions import position_exposure
 from upperhand.evaluation.ranking import ndcg
 from upperhand.factorization import Model, Rows, Settings
 from upperhand.files import parse_mapping
@@ -25,7 +26,7 @@ from upperhand.ranking.recommender import Recommender, ranker_of
 from upperhand.runtime.errors import BadInput
 from upperhand.runtime.user_keys import user_keys
 
-_SCORED = ("user", "arm", "reward")
+_SCORED = ("user", "arm", "reward", "position")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +136,7 @@ def fit_files(
         report,
         test_rows=len(test),
         unknown_test_rows=int(np.count_nonzero((user < 0) | (arm < 0))),
-        mse=float(np.mean((predictions - rewards) ** 2)),
+        mse=float(np.mean((predictions * test.exposure_of(np.arange(len(test))) - rewards) ** 2)),
         ndcg_at_5=ndcg(test.user, rewards, predictions, 5, rng),
         test_left_out=testing.left_out,
         notes=report.notes + [f"{test_path}: {note}" for note in testing.notes],
@@ -198,6 +199,8 @@ def read_history(path: Path, mapping: Mapping[str, str]) -> UsableRows:
         user_keys=user_keys(users),
         arm_names=arms,
     )
+    if _settings(rows, "").reward_type == "click":
+        rows = replace(rows, exposure=position_exposure(table))
     return UsableRows(
         rows, {why: count for why, count in left_out.items() if count}, source.notes()
     )

@@ -16,6 +16,7 @@ from upperhand.history import repeats, row_ids
 from upperhand.history.file_log import FileLog
 from upperhand.history.row_ids import Keys
 from upperhand.log.schema import identities
+from upperhand.runtime.user_keys import position_term
 
 LOG_COLUMNS = ("identity", "arm", "reward", "time", "imported", "unprompted")
 _ROWS_AT_ONCE = 262_144
@@ -29,10 +30,10 @@ class ImportPlan:
 
     source: FileLog
     rows: pa.Table
-    """`arm`, `reward`, `time`, `unprompted`, and whether the row came `with_id`."""
+    """`arm`, `reward`, `time`, `unprompted`, and whether it came `with_id`, and any `position`."""
     parts: list[slice]
     identity: Keys
-    """Until `name_rows`, this is a digest of the row's content where it has no id."""
+    """Less its position. Until `name_rows`, it is a digest of the content of a row with no id."""
     anonymous: bool
     """Whether no row has an id or a user."""
     generated: Keys = field(init=False)
@@ -56,6 +57,8 @@ class ImportPlan:
             anonymous &= not with_id.any() and users.null_count == count
             unprompted = rows["unprompted"] if "unprompted" in names else np.zeros(count, bool)
             kept = {"arm": rows["arm"].dictionary_encode(), "reward": rows["reward"], "time": time}
+            if "position" in names:
+                kept["position"] = rows["position"]
             tables.append(pa.table(kept | {"unprompted": unprompted, "with_id": with_id}))
             sizes[part] += count
             advance(count)
@@ -87,11 +90,15 @@ class ImportPlan:
 
     def new_rows(self, log: pa.Table) -> Flags:
         """The rows to add to a log, which has the `LOG_COLUMNS`."""
-        new = repeats.new_rows(self.source.file, self.rows, self.identity, log)
+        placed = self.identity + self._position_terms
+        new = repeats.new_rows(self.source.file, self.rows, placed, log)
+        if "position" in self.rows.column_names:
+            # The file may have been imported without its positions, before there were slates.
+            new &= ~np.isin(self.identity, array(log["identity"]))
         if not (self.anonymous and new.any() and self._times.any()):
             return new
         logged = array(log["identity"])
-        others = log.filter(array(log["imported"]) & ~np.isin(logged, self.identity))
+        others = log.filter(array(log["imported"]) & ~np.isin(logged, placed))
         if not len(others):
             return new
         alike = np.zeros(len(new), bool)
@@ -102,12 +109,18 @@ class ImportPlan:
         for part in self.parts:
             if self._content is not None and alike[part][new[part]].all():
                 known = _identities(row_ids.by_content(self._content[part]), self._times[part])
-                new[part] &= not np.isin(known, logged).all()
+                new[part] &= not np.isin(known + self._position_terms[part], logged).all()
         return new
 
     @cached_property
     def _times(self) -> NDArray[np.int64]:
         return array(self.rows["time"])
+
+    @cached_property
+    def _position_terms(self) -> Keys:
+        if "position" not in self.rows.column_names:
+            return np.broadcast_to(np.uint64(0), len(self.rows))
+        return position_term(array(self.rows["position"].fill_null(0)))
 
     def _has_lookalikes(self) -> bool:
         """Whether the times are too coarse to tell one pull from another."""

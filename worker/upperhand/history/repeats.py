@@ -43,7 +43,10 @@ def new_rows(file: RowFile, rows: pa.Table, identity: Keys, log: pa.Table | None
             "time, with another arm or reward"
             for at in clashes[:3]
         }
-        raise file.refuse(bad, len(clashes), "If these ids do not name decisions, add --map id=")
+        advice = "If these ids do not name decisions, add --map id="
+        if "position" not in file.fields:
+            advice = f"The rows of a slate need a position. {advice}"
+        raise file.refuse(bad, len(clashes), advice)
     return new
 
 

@@ -1,6 +1,7 @@
 """Off-policy estimates on a file or on an experiment's log."""
 
 import asyncio
+import csv
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +18,12 @@ from upperhand.evaluation.evaluate import (
     Evaluation,
     EvenSplit,
     FixedArm,
+    FixedSlate,
     Greedy,
     Target,
     evaluate,
 )
+from upperhand.evaluation.positions import POSITION_COLUMNS
 from upperhand.factorization import Model
 from upperhand.history.file_log import open_log
 from upperhand.history.row_ids import keys_of
@@ -47,7 +50,8 @@ class Question:
 async def evaluate_experiment(clients: KafkaClients, name: str, question: Question) -> Evaluation:
     experiment = await read_experiment(clients, name)
     target = await _target(question.target, (clients, name))
-    return question.answer(await read_log(clients, name, COLUMNS), target, experiment)
+    columns = dict.fromkeys([*COLUMNS, *POSITION_COLUMNS * bool(experiment.slate)])
+    return question.answer(await read_log(clients, name, list(columns)), target, experiment)
 
 
 def evaluate_file(
@@ -63,6 +67,7 @@ def evaluate_file(
     required = ["time"] * (by_period or isinstance(target, Greedy))
     optional = ["propensity", "eligible", "arms", "exclude", "sticky", "suggested"]
     arms = [target.name] if isinstance(target, FixedArm) else []
+    arms += target.names if isinstance(target, FixedSlate) else ()
     with open_log(
         path, mapping, experiment, required=required, optional=optional, arms=arms
     ) as source:
@@ -88,12 +93,18 @@ def _as_log(rows: pa.Table) -> pa.Table:
     nobody = np.full(len(rows), NO_USER, np.uint64)
     found["user_key"] = keys_of(found["user"]) if "user" in found else nobody
     absent = {name: pa.nulls(len(rows), SCHEMA.field(name).type) for name in COLUMNS}
-    return pa.table(absent | found).select(COLUMNS)
+    placed = [name for name in ("position", "identity") if name in found]
+    return pa.table(absent | found).select([*COLUMNS, *placed])
 
 
 async def _target(text: str, owner: tuple[KafkaClients, str] | None) -> Target:
     if text == "even":
         return EvenSplit()
+    if text.startswith("slate:"):
+        names = tuple(next(csv.reader([text.removeprefix("slate:").replace("\n", " ")])))
+        if not names or len(set(names)) < len(names):
+            raise BadInput("--target slate: needs distinct arms, as in slate:a,b,c")
+        return FixedSlate(names)
     if text != "model":
         return FixedArm(text.removeprefix("arm:"))
     if owner is None:

@@ -1,10 +1,20 @@
 """The sections that follow the verdict and the arms, in both reports and in the console."""
 
-from upperhand.reports.sections import agreement, funnel, imported, lift, metrics, model, traffic
+from upperhand.reports.sections import (
+    agreement,
+    funnel,
+    imported,
+    lift,
+    metrics,
+    model,
+    positions,
+    traffic,
+)
 from upperhand.reports.sections.source import Maker
 
 SECTIONS = (
     Maker(metrics.section),
+    Maker(positions.section, positions.columns),
     Maker(traffic.section),
     Maker(lift.section),
     Maker(agreement.section),
