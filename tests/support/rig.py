@@ -143,13 +143,14 @@ class Rig:
         await self.read()
         return self.published["selections"][first:]
 
-    async def over_http(self, *requests):
+    async def over_http(self, *requests, selector=None):
         messages = [msgspec.convert({"experiment": "e"} | one, Request) for one in requests]
-        committing = asyncio.create_task(self.selector.batcher.commit_forever())
+        selector = selector or self.selector
+        committing = asyncio.create_task(selector.batcher.commit_forever())
         try:
-            await self.selector.http.check(messages)
-            answers = await self.selector.http.select(messages)
-            await self.selector.batcher.idle()
+            await selector.http.check(messages)
+            answers = await selector.http.select(messages)
+            await selector.batcher.idle()
         finally:
             committing.cancel()
         return list(map(msgspec.json.decode, answers))
@@ -198,6 +199,7 @@ class Rig:
 async def rigged(redis_url, experiment, start=True, **settings):
     """The experiment is named "e"."""
     values = {"prefix": f"rig-{uuid.uuid4().hex}", "redis": {"url": redis_url}, **settings}
+    values["http"] = {"deadline": "60s"} | values.get("http", {})  # the one clock that is real
     values |= {"experiments": {"e": experiment}, "kafka": {"partitions": 2}}
     async with Store(make_config(values)) as store:
         rig = Rig(values, store)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
 
-from upperhand.inputs.checks import known, reward_value
+from upperhand.inputs.checks import known
 from upperhand.inputs.decoding import Inbox
+from upperhand.inputs.features import need_reading, read_features
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.session import Session
 from upperhand.messages import Impression, Message, Request, Reward
@@ -13,7 +14,7 @@ from upperhand.messages import Impression, Message, Request, Reward
 Experiments = Mapping[str, ServedExperiment]
 _Named = dict[ServedExperiment, Iterable[str | int]]
 
-_experiment, _arm, _arms = attrgetter("experiment"), attrgetter("arm"), attrgetter("arms")
+_experiment, _arm, _arms, _default = map(attrgetter, ("experiment", "arm", "arms", "default"))
 
 
 async def admit(inbox: Inbox, session: Session) -> None:
@@ -28,17 +29,17 @@ async def admit(inbox: Inbox, session: Session) -> None:
         # Another selector may have been started with a newer file a moment ago.
         await session.catch_up()
     experiments = session.running
-    if not experiments.keys() >= names:
+    settings = (experiments[str(name)].settings for name in names if str(name) in experiments)
+    if need_reading(*messages[:2], settings) or not experiments.keys() >= names:
         for pile in inbox.requests, inbox.impressions:
-            inbox.sift(pile, lambda message, _: settle_experiment(message, experiments))  # type: ignore[misc]
+            inbox.sift(pile, lambda message, _: read_fields(message, experiments))  # type: ignore[misc]
     if inbox.rewards.messages:
-        inbox.sift(inbox.rewards, lambda reward, _: check_reward(reward, experiments))
+        inbox.sift(inbox.rewards, lambda reward, _: read_fields(reward, experiments))
 
-    ratings = [reward for reward in inbox.rewards.messages if reward.id is None]
-    impressions = inbox.impressions.messages
-    if list(map(_arm, impressions)).count(None) == len(impressions):
-        impressions = []
-    named = _arms_named(inbox.requests.messages, [*impressions, *ratings], experiments)
+    feedback: list[Impression | Reward] = [*inbox.impressions.messages, *inbox.rewards.messages]
+    if list(map(_arm, feedback)).count(None) == len(feedback):
+        feedback = []
+    named = _arms_named(inbox.requests.messages, feedback, experiments)
     if await _register_new_arms(named, session):
         inbox.sift(inbox.requests, lambda message, _: check_arms(message, experiments))
         inbox.sift(inbox.impressions, lambda message, _: check_arms(message, experiments))
@@ -51,33 +52,36 @@ async def admit_requests(requests: Sequence[Request], session: Session) -> None:
 
 def check_message(message: Message, experiments: Experiments) -> None:
     """All the checks of `admit`, for one message. Raises `Unusable`."""
-    settle_experiment(message, experiments)
-    if isinstance(message, Reward):
-        check_reward(message, experiments)
+    read_fields(message, experiments)
     check_arms(message, experiments)
 
 
-def settle_experiment(message: Message, experiments: Experiments) -> ServedExperiment:
+def read_fields(message: Message, experiments: Experiments) -> None:
     experiment = known(experiments, message.experiment)
     message.experiment = experiment.name
-    return experiment
-
-
-def check_reward(reward: Reward, experiments: Experiments) -> None:
-    reward.reward = reward_value(reward, settle_experiment(reward, experiments).settings)
+    read_features(message, experiment.settings)
 
 
 def check_arms(message: Message, experiments: Experiments) -> None:
     """A request may list arms that a fixed experiment lacks: they are simply not eligible."""
     experiment = known(experiments, message.experiment)
-    if isinstance(message, Request):
-        arms = message.arms if experiment.takes_arms else None
-    else:
-        counts = message.arm is not None and (isinstance(message, Impression) or message.id is None)
-        arms = [message.arm] if counts else None  # type: ignore[list-item]
     if not experiment.has_room_for_arms:
-        for arm in arms or ():
+        listed = message.arms if isinstance(message, Request) and experiment.takes_arms else None
+        for arm in chain(listed or (), _arms_shown(message, experiment)):
             experiment.arm_number(arm)
+
+
+def _arms_shown(message: Message, experiment: ServedExperiment) -> Sequence[str | int]:
+    """The arms that a message says were shown, or are to be."""
+    if isinstance(message, Request):
+        return () if message.default is None else [message.default]
+    if message.arm is None:
+        return ()
+    if isinstance(message, Impression):
+        return message.slate or [message.arm]
+    settings = experiment.settings
+    is_rating = message.id is None and settings.reward_type == "rating"
+    return [message.arm] if is_rating or (settings.slate and not message.position) else ()
 
 
 async def _register_new_arms(named: _Named, session: Session) -> bool:
@@ -96,13 +100,13 @@ async def _register_new_arms(named: _Named, session: Session) -> bool:
 
 
 def _arms_named(
-    requests: Sequence[Request], feedback: Sequence[Impression | Reward], experiments: Experiments
+    requests: Sequence[Request], feedback: Iterable[Impression | Reward], experiments: Experiments
 ) -> _Named:
-    lists: dict[str | int, list[Sequence[str | int]]] = {}
+    lists: dict[ServedExperiment, list[Sequence[str | int]]] = {}
     for request in filter(_arms, requests):
-        if experiments[request.experiment].takes_arms:  # type: ignore[index]
-            lists.setdefault(request.experiment, []).append(_arms(request))
-    for experiment, arm in dict.fromkeys(map(attrgetter("experiment", "arm"), feedback)):
-        if arm is not None:
-            lists.setdefault(experiment, []).append([arm])
-    return {experiments[str(name)]: chain.from_iterable(arms) for name, arms in lists.items()}
+        if (experiment := experiments[request.experiment]).takes_arms:  # type: ignore[index]
+            lists.setdefault(experiment, []).append(_arms(request))
+    for message in chain(filter(_default, requests), feedback):
+        experiment = experiments[message.experiment]  # type: ignore[index]
+        lists.setdefault(experiment, []).append(_arms_shown(message, experiment))
+    return {experiment: chain.from_iterable(arms) for experiment, arms in lists.items()}

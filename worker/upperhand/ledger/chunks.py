@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from cramjam import zstd
 
-from upperhand.ledger.events import LISTED, Events, Indices, Lists
+from upperhand.ledger.events import HAS_CONTEXT, LISTED, Events, Indices, Lists
 from upperhand.runtime.sequences import picked
 
 TOKEN_BITS = 32
@@ -16,7 +16,8 @@ TOKEN_BITS = 32
 def tokens_of(events: Events, places: Indices) -> Indices:
     """They tell apart the selections of one record that may open its decision."""
     time, flags, event_type = (events[name][places] for name in ("time", "flags", "type"))
-    tokens: Indices = (time << 3 | flags & LISTED | event_type) % (1 << TOKEN_BITS)
+    has_details = flags & (LISTED | HAS_CONTEXT) > 0
+    tokens: Indices = (time << 3 | has_details * 4 | event_type) % (1 << TOKEN_BITS)
     return tokens
 
 
@@ -30,6 +31,7 @@ class Chunk(msgspec.Struct, omit_defaults=True):
     users: list[str | None] = []
     arms: Lists = []
     exclude: Lists = []
+    context: list[bytes | None] = []
 
     def only(self, rows: Sequence[int]) -> "Chunk":
         columns: tuple[Any, ...] = msgspec.structs.astuple(self)

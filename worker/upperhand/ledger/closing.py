@@ -8,12 +8,18 @@ import numpy as np
 
 from upperhand.config import Topics
 from upperhand.ledger.chunks import TOKEN_BITS, Chunk, tokens_of
+from upperhand.ledger.counted import experiments_in, metric_codes
 from upperhand.ledger.credit import credit_closing
-from upperhand.ledger.events import Indices, Records, pack, rows_at, unpack
-from upperhand.ledger.judge import NEVER, Judgement, Verdicts, judge
+from upperhand.ledger.events import INDEXED, Indices, Records, pack, rows_at, unpack
+from upperhand.ledger.facets import metric_code
+from upperhand.ledger.judge import judge
 from upperhand.ledger.keys import record_keys
+from upperhand.ledger.matching import match_waiting
 from upperhand.ledger.output import encode, keyed_outcomes, outcomes_of
 from upperhand.ledger.session import Session
+from upperhand.ledger.user_index import index_entries
+from upperhand.ledger.verdicts import METRIC, NEVER, Judgement, Verdicts
+from upperhand.messages import Outcome
 from upperhand.runtime.sequences import picked
 from upperhand.store.ledger import Claim
 from upperhand.store.writer import Pieces
@@ -36,15 +42,17 @@ class Closed(NamedTuple):
 async def close_due(
     session: Session, partitions: Sequence[str], as_of: int, most_bytes: int
 ) -> Closed | None:
-    """Closes about `most_bytes` of chunks, or returns None if none is due.
+    """Closes about `most_bytes` of chunks, or returns None if nothing is due.
 
     `as_of` is when these were all the input partitions.
     """
     mirror, writer = session.mirror, session.closing
     patiently, ledger = mirror.store.patiently, mirror.ledger
     claim = await patiently(lambda: ledger.claim(partitions, as_of, most_bytes), writer.name)
+    if claim.waiting:
+        await match_waiting(session, claim)
     if not claim.chunks:
-        return None
+        return Closed("", {}) if claim.waiting else None
     rows, postponed, entry = Chunk.decode(claim.chunks), Chunk(), writer.next_entry
     while True:
         keys, experiments, row_records = record_keys(rows.experiments, rows.ids)
@@ -69,8 +77,10 @@ class _Closing:
     ) -> None:
         self._session, self._claim, self._rows, self.records = session, claim, rows, records
         events, scales = records.events, session.mirror.scales
-        self._judgement: Judgement = judge(events, records.starts, records.ends, scales)
-        verdicts = self._judgement.verdicts
+        self._judgement: Judgement = judge(
+            events, records.starts, records.ends, scales, records.texts
+        )
+        verdicts, self._row_records = self._judgement.verdicts, row_records
         self._rows_of, has_row = self._find_rows(verdicts, row_records)
         # A selected decision closes only through its own row, which holds its user and lists.
         self._closes = (verdicts["closes_at"] < claim.before) & (has_row | (verdicts["opener"] < 0))
@@ -96,43 +106,89 @@ class _Closing:
             return {}
         places = places[verdicts["experiment"][places].argsort(kind="stable")]
         verdicts, rows = rows_at(verdicts, places), self._rows.only(self._rows_of[places].tolist())
-        rows.users = session.without_erased(self._users(verdicts, rows))
-        for place in (verdicts["opener"] < 0).nonzero()[0].tolist() if rows.arms else ():
-            rows.arms[place] = rows.exclude[place] = None
+        self._complete(verdicts, rows)
         rosters = session.mirror.numbered
-        values = list(map(encode, outcomes_of(verdicts, self.records.events, rows, rosters)))
+        outcomes = outcomes_of(verdicts, self.records.events, rows, rosters)
+        self._add_metrics(outcomes, places)
+        values = list(map(encode, outcomes))
         numbers, firsts = np.unique(verdicts["experiment"], return_index=True)
         spans = zip(numbers.tolist(), firsts.tolist(), [*firsts[1:].tolist(), None], strict=True)
         return {rosters[number].name: values[first:end] for number, first, end in spans}
 
-    def _users(self, verdicts: Verdicts, rows: Chunk) -> list[str | None]:
-        """The request's user, or else the first one that feedback named."""
+    def _complete(self, verdicts: Verdicts, rows: Chunk) -> None:
+        """Gives the rows what feedback has said in place of a request, and hides erased users."""
         users = rows.users or [None] * len(verdicts)
-        for place in (verdicts["opener"] < 0).nonzero()[0].tolist():
-            users[place] = None  # the row is a reminder, or another decision's
+        if len(own := (verdicts["opener"] < 0).nonzero()[0]):
+            rows.context = rows.context or [None] * len(verdicts)
+            contexts = self.records.contexts_of(verdicts["named"][own])
+            # These rows are reminders, or other decisions'.
+            for place, context in zip(own.tolist(), contexts, strict=True):
+                users[place], rows.context[place] = None, context
+                for lists in filter(None, (rows.arms, rows.exclude)):
+                    lists[place] = None
         named = (verdicts["shown_to"] >= 0).nonzero()[0]
         lacking = [place for place in named.tolist() if not users[place]]
         shown_to = self.records.users_of(verdicts["shown_to"][lacking])
         for place, user in zip(lacking, shown_to, strict=True):
             users[place] = user
-        return users
+        rows.users = self._session.without_erased(users)
+        if rows.users is not users and rows.context:
+            columns = zip(rows.context, users, rows.users, strict=True)
+            rows.context = [context if was == now else None for context, was, now in columns]
+
+    def _add_metrics(self, outcomes: list[Outcome], places: Indices) -> None:
+        """`places` are the outcomes' among the verdicts."""
+        verdicts = self._judgement.verdicts
+        experiments = {
+            e.name: e for e in experiments_in(verdicts, self._session) if e.settings.metrics
+        }
+        if not experiments:
+            return
+        is_metric = verdicts["type"] == METRIC
+        earned = {
+            (p, m): r for p, m, r in verdicts[["parent", "metric", "reward"]][is_metric].tolist()
+        }
+        codes = {
+            name: [(metric, metric_code(metric)) for metric in experiment.settings.metrics]
+            for name, experiment in experiments.items()
+        }
+        for outcome, place in zip(outcomes, places.tolist(), strict=True):
+            if own := codes.get(outcome.experiment):
+                outcome.metrics = {name: earned.get((place, code), 0.0) for name, code in own}
 
     async def write(
         self, keys: bytes, found: bytes, outcomes: Outcomes, postponed: Chunk
     ) -> bytes | None:
         session, records, (verdicts, owners, is_idle) = self._session, self.records, self._judgement
-        changes = credit_closing(session.counted(rows_at(verdicts, self._closes))).encode()
+        closing = session.counted(rows_at(verdicts, self._closes))
+        changes = credit_closing(closing, metric_codes(experiments_in(closing, session))).encode()
+        kept = np.empty(0, np.int64)
         rests, chunks = Pieces(keys), postponed.by_due(np.zeros(len(postponed.ids), np.int64))
         if not self._closes.all():
             kept = ((owners >= 0) & ~self._closes[owners] & ~is_idle).nonzero()[0]
             counts = np.bincount(verdicts["record"][owners[kept]], minlength=len(records.starts))
             packed, ends = pack(records.events, kept, counts, records.texts)
             rests, chunks = Pieces(keys, packed, ends.tolist()), chunks | self._reminders()
+        unindexed = self._unindexed(kept)
         stored = msgspec.msgpack.encode(outcomes) if outcomes else b""
         return await session.mirror.store.patiently(
-            lambda: session.closing.close(self._claim, found, rests, changes, chunks, stored),
+            lambda: session.closing.close(
+                self._claim, found, rests, changes, chunks, stored, unindexed
+            ),
             seen_by=session.closing.name,
         )
+
+    def _unindexed(self, kept: Indices) -> list[bytes]:
+        """The index's entries of the events that leave their records."""
+        events, starts, _, ends, _ = self.records
+        if not (events["flags"] & INDEXED).any():
+            return []
+        rows = np.empty(len(starts), np.int64)
+        rows[self._row_records] = np.arange(len(self._row_records))
+        rows = rows.repeat(ends - starts)
+        ids = picked(self._rows.ids, rows.tolist())
+        staying = index_entries(rows_at(events, kept), picked(ids, kept.tolist()), kept).entries
+        return list(set(index_entries(events, ids, rows).entries).difference(staying))
 
     def _reminders(self) -> dict[int, bytes]:
         """For the records in which something is left that no chunk of its own will close."""

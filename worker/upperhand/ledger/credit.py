@@ -1,11 +1,12 @@
 """Turns the judge's verdicts into changes of the counters, and observations for the policies."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from upperhand.ledger.events import FULL_WEIGHT, RATING
+from upperhand.ledger.events import FULL_WEIGHT, RATING, Indices
 from upperhand.ledger.journal import (
     ARM_CHANGE,
     OBSERVATION,
@@ -14,11 +15,12 @@ from upperhand.ledger.journal import (
     Rows,
     Table,
 )
-from upperhand.ledger.judge import DECISION, STRAY, Verdicts
+from upperhand.ledger.verdicts import DECISION, METRIC, STRAY, Verdicts
 from upperhand.runtime.compiled import lean_kernel, lean_step
 
-# The sums of all three tables are gathered in one, whose first column says which a row is of.
-_TOTALS, _TALLIES, _OBSERVATIONS = range(3)
+# The sums of all tables are gathered in one. Its first column says which a row is of: one of
+# these three, plus three times the code of the facet.
+_TOTALS, _TALLIES, _OBSERVATIONS, _KINDS = range(4)
 _COLUMNS = ["table", *dict.fromkeys([*OBSERVATION, *ARM_CHANGE, *TALLY_CHANGE])]
 _KEY = ["table", "experiment", "arm", "opened", "delay"]
 assert _COLUMNS[: len(_KEY)] == _KEY
@@ -32,42 +34,54 @@ _OPEN, _WAITING, _OUTCOMES, _UNMATCHED, _UNPROMPTED = map(
     _COLUMNS.index, ("open", "waiting", "outcomes", "unmatched", "unprompted")
 )
 _TABLES = [
-    (names, np.array([_COLUMNS.index(name) for name in names]))
-    for names in (ARM_CHANGE, TALLY_CHANGE, OBSERVATION)
+    (field, names, np.array([_COLUMNS.index(name) for name in names]))
+    for field, names in [
+        ("totals", ARM_CHANGE),
+        ("tallies", TALLY_CHANGE),
+        ("observations", OBSERVATION),
+    ]
 ]
-_ROWS_A_VERDICT = 5
+_ROWS_A_VERDICT, _ROWS_A_METRIC = 7, 2
 # Observations are rounded, so that those of a batch make few rows.
 _TIME_STEP, _DELAY_STEPS_A_DOUBLING = 64, 4
+_NO_METRICS, _NONE_DROPPED = np.zeros((0, 0), np.int64), np.empty(0)
 
 
-def credit(before: Verdicts, after: Verdicts, dropped: Rows | None = None) -> Changes:
+def credit(
+    before: Verdicts, after: Verdicts, dropped: Rows | None = None, metrics: Indices = _NO_METRICS
+) -> Changes:
     """What changes when `after` takes the place of `before`.
 
     `dropped` has the experiment of each piece of feedback that there was no room for.
+    `metrics[experiment]` has the codes of its metrics, and then zeros. A pull counts for each.
     """
-    totals, tallies, observations = _sum(before, after, False, dropped)
-    return Changes(totals, None, tallies, observations)
+    return _sum(before, after, False, _NONE_DROPPED if dropped is None else dropped, metrics)
 
 
-def credit_closing(closing: Verdicts) -> Changes:
+def credit_closing(closing: Verdicts, metrics: Indices = _NO_METRICS) -> Changes:
     """What changes when these close. Their counts stand, and become final."""
-    closed, tallies, _ = _sum(closing[:0], closing, True, None)
-    return Changes(closed=closed, tallies=tallies)
+    changes = _sum(closing[:0], closing, True, _NONE_DROPPED, metrics)
+    for own in changes, *changes.facets.values():
+        own.closed, own.totals = own.totals, None
+    return changes
 
 
 def _sum(
-    before: Verdicts, after: Verdicts, closing: bool, dropped: Rows | None
-) -> list[Table | None]:
-    dropped = np.empty(0) if dropped is None else dropped
-    most = _ROWS_A_VERDICT * (len(before) + len(after)) + len(dropped)
+    before: Verdicts, after: Verdicts, closing: bool, dropped: Rows, metrics: Indices
+) -> Changes:
+    each = _ROWS_A_VERDICT + _ROWS_A_METRIC * metrics.shape[1]
+    most = each * (len(before) + len(after)) + len(dropped)
     sums, slots = np.empty((most, len(_COLUMNS))), np.zeros(2 << most.bit_length(), np.int32)
-    sums = sums[: _gather(before, after, closing, dropped, sums, slots)]
+    sums = sums[: _gather(before, after, closing, dropped, metrics, sums, slots)]
     sums = sums[np.lexsort((sums[:, 1], sums[:, 0]))]
-    bounds = sums[:, 0].searchsorted([_TOTALS, _TALLIES, _OBSERVATIONS, len(_TABLES)]).tolist()
-    return [
-        Table.of(names, sums[start:end].take(places, axis=1)) if start < end else None
-        for (names, places), start, end in zip(_TABLES, bounds, bounds[1:], strict=False)
-    ]
+    changes, tables = Changes(), sums[:, 0]
+    bounds = [0, *((tables[1:] != tables[:-1]).nonzero()[0] + 1).tolist(), len(sums)]
+    for start, end in pairwise(bounds if len(sums) else ()):
+        code, kind = divmod(int(tables[start]), _KINDS)
+        field, names, places = _TABLES[kind]
+        own = changes.facets.setdefault(code, Changes()) if code else changes
+        setattr(own, field, Table.of(names, sums[start:end].take(places, axis=1)))
+    return changes
 
 
 @lean_step
@@ -90,8 +104,11 @@ def _row(sums: Any, slots: Any, key: tuple[int, int, int, int, int]) -> int:
 
 
 @lean_step
-def _add(verdict: Any, sign: float, closing: bool, sums: Any, slots: Any) -> None:
-    experiment, arm = verdict.experiment, verdict.arm - 1
+def _add(verdict: Any, sign: float, closing: bool, metrics: Any, sums: Any, slots: Any) -> None:
+    experiment, observes = verdict.experiment, not closing
+    if verdict.type == METRIC:
+        _add_reward(verdict, verdict.metric, sign, observes, sums, slots)
+        return
     is_decision, is_stray = verdict.type == DECISION, verdict.type == STRAY
     row, held = _row(sums, slots, (_TALLIES, experiment, 0, 0, 0)), -sign if closing else sign
     sums[row, _OPEN] += held * is_decision
@@ -100,41 +117,79 @@ def _add(verdict: Any, sign: float, closing: bool, sums: Any, slots: Any) -> Non
     if closing:
         sums[row, _OUTCOMES] += verdict.pulled or verdict.type == RATING
         sums[row, _UNMATCHED] += is_stray
-    if verdict.selected:
-        row = _row(sums, slots, (_TOTALS, experiment, verdict.selected - 1, 0, 0))
-        sums[row, _SELECTIONS] += sign
-    if not verdict.pulled:
-        return
 
-    reward, row = verdict.reward, _row(sums, slots, (_TOTALS, experiment, arm, 0, 0))
+    # A position's counters are for learning its bias, so their exposure leaves that out.
+    for is_position in range(2 if verdict.position else 1):
+        code = verdict.position * is_position
+        if verdict.selected:
+            key = _TOTALS + _KINDS * code, experiment, verdict.selected - 1, 0, 0
+            sums[_row(sums, slots, key), _SELECTIONS] += sign
+        if verdict.pulled:
+            exposure, own = verdict.affinity if code else verdict.exposure, observes and not code
+            _add_pull(verdict, code, sign, verdict.observed, exposure, own, sums, slots)
+            _add_reward(verdict, code, sign, own, sums, slots)
+    for place in range(metrics.shape[1] if verdict.pulled and experiment < len(metrics) else 0):
+        if metrics[experiment, place]:
+            _add_pull(verdict, metrics[experiment, place], sign, 1, 1.0, observes, sums, slots)
+
+
+@lean_step
+def _add_pull(
+    verdict: Any,
+    code: int,
+    sign: float,
+    observed: int,
+    exposure: float,
+    observes: bool,
+    sums: Any,
+    slots: Any,
+) -> None:
+    experiment, arm = verdict.experiment, verdict.arm - 1
+    row = _row(sums, slots, (_TOTALS + _KINDS * code, experiment, arm, 0, 0))
     sums[row, _PULLS] += sign
     sums[row, _SHOWN] += sign * (verdict.arm == verdict.selected)
-    sums[row, _OBSERVED] += sign * verdict.observed
-    sums[row, _EXPOSURE] += sign * verdict.observed * verdict.exposure
+    sums[row, _OBSERVED] += sign * observed
+    sums[row, _EXPOSURE] += sign * observed * exposure
+    if observes and observed:
+        row, weight = _observation(verdict, code, 0, sums, slots)
+        sums[row, _COUNT] += sign * weight
+        sums[row, _EXPOSURE] += sign * weight * exposure
+
+
+@lean_step
+def _add_reward(
+    verdict: Any, code: int, sign: float, observes: bool, sums: Any, slots: Any
+) -> None:
+    reward = verdict.reward
+    if not reward:
+        return
+    row = _row(sums, slots, (_TOTALS + _KINDS * code, verdict.experiment, verdict.arm - 1, 0, 0))
     sums[row, _REWARD_SUM] += sign * reward
     sums[row, _REWARD_SQUARES] += sign * reward * reward
-    if closing or not verdict.observed:
-        return
-
-    weight = sign * (FULL_WEIGHT - verdict.discount) / FULL_WEIGHT
-    opened = verdict.opened - verdict.opened % _TIME_STEP
-    row = _row(sums, slots, (_OBSERVATIONS, experiment, arm, opened, 0))
-    sums[row, _COUNT] += weight
-    sums[row, _EXPOSURE] += weight * verdict.exposure
-    if reward:
+    if observes:
         steps = _DELAY_STEPS_A_DOUBLING * math.log2(max(verdict.rewarded_at - verdict.opened, 1))
         delay = int(2.0 ** (math.floor(steps + 0.5) / _DELAY_STEPS_A_DOUBLING))
-        row = _row(sums, slots, (_OBSERVATIONS, experiment, arm, opened, delay))
-        sums[row, _REWARD] += weight * reward
-        sums[row, _SQUARES] += weight * reward * reward
+        row, weight = _observation(verdict, code, delay, sums, slots)
+        sums[row, _REWARD] += sign * weight * reward
+        sums[row, _SQUARES] += sign * weight * reward * reward
+
+
+@lean_step
+def _observation(verdict: Any, code: int, delay: int, sums: Any, slots: Any) -> tuple[int, float]:
+    """Its row, and its user's weight."""
+    opened = verdict.opened - verdict.opened % _TIME_STEP
+    key = _OBSERVATIONS + _KINDS * code, verdict.experiment, verdict.arm - 1, opened, delay
+    return _row(sums, slots, key), (FULL_WEIGHT - verdict.discount) / FULL_WEIGHT
 
 
 @lean_kernel
-def _gather(before: Any, after: Any, closing: bool, dropped: Any, sums: Any, slots: Any) -> int:
+def _gather(
+    before: Any, after: Any, closing: bool, dropped: Any, metrics: Any, sums: Any, slots: Any
+) -> int:
     for place in range(len(before)):
-        _add(before[place], -1.0, closing, sums, slots)
+        _add(before[place], -1.0, closing, metrics, sums, slots)
     for place in range(len(after)):
-        _add(after[place], 1.0, closing, sums, slots)
+        _add(after[place], 1.0, closing, metrics, sums, slots)
     for place in range(len(dropped)):
         sums[_row(sums, slots, (_TALLIES, int(dropped[place]), 0, 0, 0)), _UNMATCHED] += 1
     kept = 0

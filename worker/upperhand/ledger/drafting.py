@@ -5,29 +5,38 @@ from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from upperhand.ledger.admission import Experiments
+from upperhand.ledger.baseline import give_baseline
 from upperhand.ledger.events import (
     FULL_WEIGHT,
+    HAS_CONTEXT,
     HOLDOUT,
+    INDEXED,
     LISTED,
     PULLED,
     REQUEST,
+    STICKY,
+    WINNER,
+    Details,
     Events,
-    Lists,
     NewEvents,
     policy_code,
     rows_at,
 )
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
+from upperhand.ledger.personalising import personalise
+from upperhand.ledger.slates import draft_slates
 from upperhand.messages import Request
-from upperhand.policies import POLICIES, Batch, Eligibility, choose, in_holdout
+from upperhand.policies import Batch, Eligibility, choose, in_holdout
 from upperhand.runtime.sequences import grouped, picked
 from upperhand.runtime.user_keys import known_users, text_keys
 
 _experiment, _id, _user = attrgetter("experiment"), attrgetter("id"), attrgetter("user")
-_lists = attrgetter("arms", "exclude")
+_lists, _context = attrgetter("arms", "exclude"), attrgetter("context")
+_encode = msgspec.json.Encoder().encode
 _HOLDOUT_POLICY = policy_code("even")
 
 
@@ -48,8 +57,7 @@ class Chooser:
         events["time"] = now
         groups = grouped(list(map(_experiment, requests)))
         if len(groups) == 1:
-            experiment = experiments[next(iter(groups))]
-            new.arms, new.exclude = self._draft(experiment, requests, keys, events, now)
+            new.details = self._draft(experiments[next(iter(groups))], requests, keys, events, now)
             return new
 
         order, start = list(chain.from_iterable(groups.values())), 0
@@ -57,12 +65,12 @@ class Chooser:
         for name, places in groups.items():
             own = slice(start, start := start + len(places))
             some = picked(requests, places)
-            arms, exclude = self._draft(experiments[name], some, keys[own], events[own], now)
-            if arms and exclude:
-                blank: Lists = [None] * len(requests)
-                new.arms, new.exclude = new.arms or blank, new.exclude or blank.copy()
-                for place, lists in zip(places, zip(arms, exclude, strict=True), strict=True):
-                    new.arms[place], new.exclude[place] = lists
+            details = self._draft(experiments[name], some, keys[own], events[own], now)
+            for detail, values in details.items():
+                if detail not in new.details:
+                    new.details[detail] = [None] * len(requests)
+                for place, value in zip(places, values, strict=True):
+                    new.details[detail][place] = value
         new.events = rows_at(events, np.argsort(order).astype(np.int64))
         return new
 
@@ -73,31 +81,60 @@ class Chooser:
         keys: Any,
         events: Events,
         now: int,
-    ) -> tuple[Lists | None, Lists | None]:
-        """Fills in the events. Returns the eligible and the excluded arms, if any are listed."""
+    ) -> Details:
+        """Fills in the events of one experiment's requests."""
         experiment.update()
         settings, batch = experiment.settings, Batch(len(requests), self.crowd)
         events["experiment"], events["window"] = experiment.number, experiment.record.window_at(now)
         events["policy"], events["eligible"] = policy_code(settings.policy), experiment.in_play
+        if experiment.winner is not None:
+            events["flags"] = WINNER
+            events["suggested"] = experiment.roster.numbers.get(experiment.winner, 0)
+            events["positions"] = bool(settings.slate)
+            return {}
+
         events["flags"] = PULLED * experiment.rules.pull_at_selection
-        arms = exclude = None
+        note_users(experiment, events, keys)
+        details: Details = {}
         if list(map(_lists, requests)).count((None, None)) < len(requests):
-            batch.eligibility, arms, exclude = _eligibility(experiment, requests, events)
+            batch.eligibility, details = _eligibility(experiment, requests, events)
+        if settings.context and any(contexts := contexts_of(requests)):
+            details["context"] = contexts
+            events["flags"] |= HAS_CONTEXT * np.array(list(map(bool, contexts)))
         if settings.holdout:
             # A visitor with no name is a user of their own.
             who = keys if keys.all() else np.where(keys, keys, _id_keys(requests))
-            batch.holdout = in_holdout(who, experiment.name, settings.holdout)
-            events["flags"] |= HOLDOUT * batch.holdout
-            events["policy"][batch.holdout] = _HOLDOUT_POLICY
-        if (served := self._models.get(experiment.name)) and POLICIES[settings.policy].personal:
-            events["model"] = served.version * _personalise(batch, experiment, served, keys)
+            held_out = in_holdout(who, experiment.name, settings.holdout)
+            events["flags"] |= HOLDOUT * held_out
+            events["policy"][held_out] = _HOLDOUT_POLICY
+            # Beside any other baseline, the policy says what it would have shown.
+            batch.holdout = held_out if settings.baseline == "even" else None
+        events["model"] = personalise(batch, experiment, self._models, requests, keys)
+        if not settings.sticky:  # where the evidence counts users, none can be heavy
+            events["discount"] = discounts(experiment, keys)
 
+        if settings.slate:
+            details["slate"] = draft_slates(experiment, requests, batch, events, self._rng)
+            return details
         choices = choose(experiment.rules, experiment.statistics, batch, self._rng)
         events["arm"], events["value"] = choices.arm + 1, choices.propensity
         if choices.affinity is not None:
             events["affinity"] = choices.affinity * (events["model"] > 0)
-        events["discount"] = discounts(experiment, keys)
-        return arms, exclude
+        if settings.holdout and settings.baseline != "even":
+            give_baseline(experiment, requests, batch, details, events, self._rng)
+        return details
+
+
+def note_users(experiment: ServedExperiment, events: Events, keys: Any) -> None:
+    """Marks the selections whose users the ledger must know again."""
+    settings = experiment.settings
+    if flags := STICKY * bool(settings.sticky) | INDEXED * (settings.rewards_by == "user"):
+        events["user"] = keys
+        events["flags"] |= flags * (keys > 0)
+
+
+def contexts_of(messages: Sequence[Any]) -> list[bytes | None]:
+    return [_encode(context) if context else None for context in map(_context, messages)]
 
 
 def discounts(experiment: ServedExperiment, keys: Any) -> Any:
@@ -109,20 +146,9 @@ def _id_keys(requests: Sequence[Request]) -> Any:
     return text_keys(list(map(str, map(_id, requests))))
 
 
-def _personalise(batch: Batch, experiment: ServedExperiment, served: ServedModel, keys: Any) -> Any:
-    """Gives the batch its affinities. Returns whether the model knows each request's user."""
-    model = served.model
-    user_rows, arm_rows = model.user_rows(keys), experiment.model_rows(served)
-    if batch.holdout is not None:
-        user_rows = np.where(batch.holdout, np.int32(-1), user_rows)
-    if (is_known := user_rows >= 0).any():
-        batch.affinity = lambda rows, arms: model.affinity(user_rows[rows], arm_rows[arms])
-    return is_known
-
-
 def _eligibility(
     experiment: ServedExperiment, requests: Sequence[Request], events: Events
-) -> tuple[Eligibility, Lists, Lists]:
+) -> tuple[Eligibility, Details]:
     """Also each request's eligible arms, or else its excluded ones, which it notes in `events`."""
     number, unavailable = experiment.roster.numbers.get, experiment.unavailable
 
@@ -148,8 +174,7 @@ def _eligibility(
     events["eligible"] = np.where(only, lengths, experiment.in_play - lengths)
     events["flags"] |= LISTED * (lengths > 0)
     pairs = list(zip(listed, is_only, strict=True))
-    return (
-        Eligibility(offsets, flat - 1, only),
-        [arms if lists_arms else None for arms, lists_arms in pairs],
-        [None if lists_arms else arms or None for arms, lists_arms in pairs],
-    )
+    return Eligibility(offsets, flat - 1, only), {
+        "arms": [arms if lists_arms else None for arms, lists_arms in pairs],
+        "exclude": [None if lists_arms else arms or None for arms, lists_arms in pairs],
+    }

@@ -6,7 +6,7 @@ a field costs nothing where it is unused, and one added at the end of `STORED` n
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -14,10 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upperhand.runtime.compiled import lean_kernel, lean_step
+from upperhand.runtime.sequences import picked
 
 Events = NDArray[Any]
 Indices = NDArray[np.int64]
 Lists = list[list[int] | None]
+Details = dict[str, list[Any]]
+"""Columns that few batches have, with None for the messages that lack the detail.
+
+`arms` and `exclude` are `Lists` of arms' numbers, `context` is JSON, and `slate` is `PLACE`s.
+"""
 
 # The types of event. The first three are selections.
 REQUEST = 1
@@ -37,6 +43,16 @@ PULLED = 1
 HOLDOUT = 2
 LISTED = 4
 """The request narrowed its arms. The list is in the chunk."""
+HAS_CONTEXT = 8
+"""The request's context is in the chunk."""
+INDEXED = 16
+"""A reward by user can find the record through this event. Feedback may have this flag too."""
+STICKY = 32
+"""The user is to keep this arm."""
+KEPT = 64
+"""The user had this arm already."""
+WINNER = 128
+"""The request opens nothing, and is answered with the arm in `suggested`."""
 
 CLICKS, AMOUNTS, RATINGS = range(3)
 FULL_WEIGHT = 1024
@@ -48,7 +64,7 @@ STORED = {
     "order": "i8",  # breaks ties in time
     "arm": "i8",
     "value": "f8",  # a reward, or else a propensity
-    "text": "i8",  # the length of the user's name, which follows the fields
+    "text": "i8",  # the length of what follows the fields: a user's name, a context and a slate
     "eligible": "i8",
     "policy": "i8",
     "lead": "i8",  # how long before `time` the request reached Kafka
@@ -60,10 +76,19 @@ STORED = {
     # The producer's time, where `time` had to be estimated. An outcome is known by its time, so it
     # takes this one, which reading the record again cannot change.
     "stamp": "i8",
+    "user": "u8",  # the user's key, with `INDEXED` or `STICKY`
+    "suggested": "i8",
+    "metric": "i8",  # its code
+    "cap": "f8",  # the metric's `max`, or 0 if it counts clicks
+    "positions": "i8",  # a bit for each that the feedback names
+    "places": "i8",  # how many of `PLACE` the text ends with
+    "context": "i8",  # the length of the context in the text
 }
+PLACE = np.dtype([("arm", "<u4"), ("bias", "<f4"), ("affinity", "<f4"), ("propensity", "<f8")])
+"""One position of a slate. `bias` is the position's, as it was known at the time."""
 _UNSTORED = {
     "experiment": "i8",
-    "text_at": "i8",  # where the user's name starts in the bytes that come with the events
+    "text_at": "i8",  # where the text starts in the bytes that come with the events
     "message": "i8",  # the event's place in its batch, from 1, or 0 if it was there before
 }
 EVENT = np.dtype(list((STORED | _UNSTORED).items()))
@@ -85,9 +110,7 @@ class NewEvents:
     events: Events
     ids: list[str]
     users: list[str | None]
-    arms: Lists | None = None
-    """The numbers of each request's eligible arms, or None if no request lists any."""
-    exclude: Lists | None = None
+    details: Details = field(default_factory=dict)
 
     @classmethod
     def blank(cls, event_type: int, ids: list[str], users: list[str | None]) -> "NewEvents":
@@ -105,12 +128,17 @@ class NewEvents:
         for part in parts:
             whole.ids += part.ids
             whole.users += part.users
-        if any(part.arms or part.exclude for part in parts):
-            whole.arms, whole.exclude = [], []
+        for name in {name for part in parts for name in part.details}:
+            column = whole.details[name] = []
             for part in parts:
-                whole.arms += part.arms or [None] * len(part.ids)
-                whole.exclude += part.exclude or [None] * len(part.ids)
+                column += part.details.get(name) or [None] * len(part.ids)
         return whole
+
+    def only(self, places: Indices) -> "NewEvents":
+        rows = places.tolist()
+        details = {name: picked(column, rows) for name, column in self.details.items()}
+        events = rows_at(self.events, places)
+        return NewEvents(events, picked(self.ids, rows), picked(self.users, rows), details)
 
 
 class Records(NamedTuple):
@@ -123,9 +151,21 @@ class Records(NamedTuple):
     texts: bytes
 
     def users_of(self, places: Indices) -> list[str]:
-        starts, lengths = (self.events[name][places].tolist() for name in ("text_at", "text"))
-        spans = zip(starts, lengths, strict=True)
-        return [self.texts[start : start + length].decode() for start, length in spans]
+        return [text.decode() for text in self._parts(places, 0)]
+
+    def contexts_of(self, places: Indices) -> list[bytes]:
+        return self._parts(places, 1)
+
+    def slates_of(self, places: Indices) -> list[bytes]:
+        return self._parts(places, 2)
+
+    def _parts(self, places: Indices, part: int) -> list[bytes]:
+        events = rows_at(self.events, places)
+        end = events["text_at"] + events["text"]
+        slate_at = end - events["places"] * PLACE.itemsize
+        bounds = events["text_at"], slate_at - events["context"], slate_at, end
+        spans = zip(bounds[part].tolist(), bounds[part + 1].tolist(), strict=True)
+        return [self.texts[start:end] for start, end in spans]
 
 
 def as_matrix(rows: NDArray[Any]) -> NDArray[np.uint64]:
@@ -179,12 +219,12 @@ def _pack(matrix: Any, order: Any, counts: Any, texts: Any, out: Any, ends: Any)
     for record in range(len(counts)):
         for place in range(done, done + counts[record]):
             row, mask = order[place], 0
-            for field in range(_FIELDS):
-                mask |= (matrix[row, field] != 0) << field
+            for column in range(_FIELDS):
+                mask |= (matrix[row, column] != 0) << column
             at = _write(np.uint64(mask), out, at)
-            for field in range(_FIELDS):
-                if matrix[row, field]:
-                    at = _write(matrix[row, field], out, at)
+            for column in range(_FIELDS):
+                if matrix[row, column]:
+                    at = _write(matrix[row, column], out, at)
             text_at = np.int64(matrix[row, _TEXT_AT])
             for byte in range(text_at, text_at + np.int64(matrix[row, _TEXT])):
                 out[at], at = texts[byte], at + 1
@@ -205,10 +245,10 @@ def _read(data: Any, at: int) -> tuple[Any, int]:
 @lean_step
 def _read_event(data: Any, at: int, experiment: int, message: int, matrix: Any, row: int) -> int:
     mask, at = _read(data, at)
-    for field in range(_FIELDS):
-        matrix[row, field] = 0
-        if np.int64(mask) >> field & 1:
-            matrix[row, field], at = _read(data, at)
+    for column in range(_FIELDS):
+        matrix[row, column] = 0
+        if np.int64(mask) >> column & 1:
+            matrix[row, column], at = _read(data, at)
     matrix[row, _EXPERIMENT], matrix[row, _TEXT_AT], matrix[row, _MESSAGE] = experiment, at, message
     return at + int(np.int64(matrix[row, _TEXT]))
 

@@ -14,13 +14,15 @@ from upperhand.inputs.arrivals import Arrivals
 from upperhand.inputs.decoding import Decoder, Inbox, Pile
 from upperhand.inputs.starts import drop_before_start
 from upperhand.ledger.admission import admit
-from upperhand.ledger.batch import Envelope
+from upperhand.ledger.batch import Envelope, set_waiting
 from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.erasing import hide_erased
 from upperhand.ledger.events import GIVEN, RATING, NewEvents
 from upperhand.ledger.feedback import impression_events, reward_events
 from upperhand.ledger.output import encode
 from upperhand.ledger.selections import GIVEN_HEADER, decode_selection, selection_events
 from upperhand.ledger.session import Session
+from upperhand.ledger.sticky import keep_arms
 from upperhand.messages import Outcome, Rejected, Request, Selection, to_milliseconds, to_time
 from upperhand.streaming.runs import Partition, Run
 
@@ -28,6 +30,7 @@ ERASED_USER = "upperhand-erased"
 """It stands for an erased user in a forwarded rating, which must name someone."""
 
 _key, _headers = attrgetter("key"), attrgetter("headers")
+_WAITING = "waiting", "waiting_since", "waiting_change"
 _JSON_VALUES = re.compile(r'"((?:[^"\\]|\\.)*+)"?|(-?\d+)', re.DOTALL)
 
 
@@ -46,8 +49,13 @@ class Intake:
             self._drop_overloaded(inbox.requests, session)
         return inbox
 
-    async def draft(self, session: Session, inbox: Inbox) -> tuple[NewEvents, Envelope]:
-        """The events start with those of the requests that are left in the inbox."""
+    async def draft(
+        self, session: Session, inbox: Inbox, answering: bool = True
+    ) -> tuple[NewEvents, Envelope]:
+        """The events start with those of the requests that are left in the inbox.
+
+        Unless `answering`, a request only adds its time and its details to its decision.
+        """
         arrivals, parts = self._arrivals, []
         experiments = session.experiments
         if given := self._take_given(inbox, session):
@@ -60,12 +68,20 @@ class Intake:
             parts.insert(0, drafted)
         if inbox.impressions.messages:
             parts.append(impression_events(inbox.impressions, experiments, arrivals))
+        envelope = _envelope_of(inbox.requests)
         if inbox.rewards.messages:
-            parts.append(reward_events(inbox.rewards, experiments, arrivals))
+            rewards, by_user = reward_events(inbox.rewards, experiments, arrivals)
+            parts.append(rewards)
+            set_waiting(envelope, by_user)
 
-        new, envelope = NewEvents.joined(parts), _envelope_of(inbox.requests)
+        new = NewEvents.joined(parts)
         envelope.rejected = [encode(_without_erased(r, session)) for r in inbox.rejected]
-        hide_erased(new, envelope, session)
+        hide_erased(new, session, envelope)
+        if not answering:
+            new.events["arm"][: envelope.answered] = 0
+            waiting = {name: getattr(envelope, name) for name in _WAITING}
+            return new, Envelope(**waiting)
+        await keep_arms(session, new)
         for place in (new.events["type"] == RATING).nonzero()[0].tolist():
             outcome = _unprompted(new, place, session)
             envelope.unprompted.setdefault(outcome.experiment, []).append(encode(outcome))
@@ -100,12 +116,6 @@ class Intake:
                 if abs(record.timestamp - opened) <= window:
                     given.append(selection)
         return given
-
-
-def hide_erased(new: NewEvents, envelope: Envelope, session: Session) -> None:
-    """Only the echo to the caller may name a user who was erased."""
-    if (users := session.without_erased(new.users)) is not new.users:
-        envelope.echoes, new.users = new.users[: envelope.answered], users
 
 
 def _unprompted(new: NewEvents, place: int, session: Session) -> Outcome:

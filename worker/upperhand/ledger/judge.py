@@ -1,4 +1,4 @@
-"""The rules of what counts. Nothing else in Upperhand knows them.
+"""The rules of what counts. Only this module and `earnings` know them.
 
 `judge` reads each record's events and gives a verdict on every decision in it, and on every piece
 of feedback that belongs to none. The order in which feedback was appended changes nothing.
@@ -8,91 +8,58 @@ events out record by record in an array of `events.EVENT`, judge the records wit
 new events, and pass both results to `credit.credit`, which returns the difference.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from upperhand.ledger.earnings import score
 from upperhand.ledger.events import (
-    AMOUNTS,
-    CLICKS,
     GIVEN,
+    HAS_CONTEXT,
     IMPRESSION,
     LISTED,
+    PLACE,
     PUBLISHED,
     PULLED,
     RATING,
-    RATINGS,
     REQUEST,
     REWARD,
     Events,
     Indices,
 )
+from upperhand.ledger.verdicts import DECISION, NEVER, STRAY, VERDICT, Judgement
 from upperhand.runtime.compiled import lean_kernel, lean_step
 from upperhand.runtime.limits import FEEDBACK_IN_DECISION
 
-# The types of verdict. A rating with no decision has `RATING`, as its event does.
-DECISION = 1
-STRAY = 2
-"""Feedback that belongs to no decision, and waits for one until it is due."""
-
 CLOSING_STEP = 250
 """Whatever is due within one step of so many milliseconds closes together."""
-NEVER = 2**62
 _MOST_IDLE_REPEATS = 100
-
-VERDICT = np.dtype(
-    [
-        ("type", "i8"),
-        ("record", "i8"),
-        ("experiment", "i8"),
-        ("opened", "i8"),
-        ("time", "i8"),  # of its outcome
-        ("asked", "i8"),  # when the earliest request reached Kafka
-        ("last_asked", "i8"),
-        ("due", "i8"),
-        ("closes_at", "i8"),  # the due time, rounded up to a step
-        ("remind_at", "i8"),  # when a reminder must bring the record up, or NEVER
-        # The next four are places among the events, or -1.
-        ("selection", "i8"),  # it has the arm that the caller was given
-        ("replaced", "i8"),  # it has the arm that the caller was given before that
-        ("opener", "i8"),  # its chunk has the decision's user and lists, and closes it
-        ("shown_to", "i8"),  # the first feedback that names a user
-        ("selected", "i8"),
-        ("arm", "i8"),  # the one that was shown
-        ("propensity", "f8"),
-        ("exposure", "f8"),
-        ("discount", "i8"),
-        ("pulled", "i8"),
-        ("observed", "i8"),
-        ("reward", "f8"),
-        ("rewarded_at", "i8"),
-        ("idle_repeats", "i8"),
-    ]
-)
-Verdicts = NDArray[Any]
+_PLACE_BYTES = PLACE.itemsize
 
 
-class Judgement(NamedTuple):
-    """The verdicts in the order of their records, and what each event has to do with them."""
-
-    verdicts: Verdicts
-    owners: Indices
-    """The place of the verdict that the event belongs to, or -1."""
-    is_idle: NDArray[np.bool_]
-    """The event is a repeat that changed nothing, and need not be kept."""
-
-
-def judge(events: Events, starts: Indices, ends: Indices, scales: NDArray[np.float64]) -> Judgement:
+def judge(
+    events: Events, starts: Indices, ends: Indices, scales: NDArray[np.float64], texts: bytes = b""
+) -> Judgement:
     """Record i is `events[starts[i]:ends[i]]`, and all its events name the same `experiment`.
 
     `scales[experiment]` is the reward type, as `roster.scale_row` gives it, and the highest reward.
+    `texts` has the events' slates.
     """
-    verdicts = np.zeros(int(ends.sum() - starts.sum()), VERDICT)
+    verdicts = np.zeros(_most_verdicts(events, starts, ends), VERDICT)
     owners, is_idle = np.full(len(events), -1), np.zeros(len(events), np.bool_)
-    queue = np.empty(len(verdicts), np.int64)
-    count = _judge(events, starts, ends, scales, verdicts, owners, is_idle, queue)
+    queue, data = np.empty(len(verdicts), np.int64), np.frombuffer(texts, np.uint8)
+    count = _judge(events, starts, ends, scales, data, verdicts, owners, is_idle, queue)
     return Judgement(verdicts[:count], owners, is_idle)
+
+
+@lean_kernel
+def _most_verdicts(events: Any, starts: Any, ends: Any) -> int:
+    count = 0
+    for record in range(len(starts)):
+        for place in range(starts[record], ends[record]):
+            count += 1 + events[place].places
+    return count
 
 
 def closing_time(due: Any) -> Any:
@@ -109,6 +76,7 @@ def _judge(
     starts: Any,
     ends: Any,
     scales: Any,
+    texts: Any,
     verdicts: Any,
     owners: Any,
     is_idle: Any,
@@ -136,14 +104,17 @@ def _judge(
                 if verdicts[other].opened > opened and is_earlier:
                     row = other
             opened = verdicts[row].opened
-            _collect(events, queue, queued, verdicts, row, scales, owners)
+            _collect(events, queue, queued, verdicts, row, owners)
         # An impression that names its arm opens a decision of its own, if none has taken it.
         for at in range(queued):
             event = events[queue[at]]
             if owners[queue[at]] < 0 and event.type == IMPRESSION and event.arm:
                 _begin(verdicts[count], DECISION, event)
-                _collect(events, queue, queued, verdicts, count, scales, owners)
+                _collect(events, queue, queued, verdicts, count, owners)
                 count += 1
+        for row in range(first, count):
+            if verdicts[row].type == DECISION:
+                count = score(events, queue, queued, owners, texts, scales, verdicts, row, count)
         for at in range(queued):
             if owners[queue[at]] < 0:
                 count = _leave_alone(events, queue[at], verdicts, count, owners)
@@ -159,18 +130,18 @@ def _judge(
 
 @lean_step
 def _begin(verdict: Any, verdict_type: int, event: Any) -> None:
-    verdict.type, verdict.experiment, verdict.exposure = verdict_type, event.experiment, 1.0
+    verdict.type, verdict.experiment, verdict.affinity = verdict_type, event.experiment, 1.0
     verdict.opened, verdict.due = event.time, event.time + event.window
     verdict.asked = verdict.last_asked = event.time - event.lead
     verdict.time = event.stamp or event.time
-    verdict.selection = verdict.replaced = verdict.opener = verdict.shown_to = -1
+    verdict.selection = verdict.replaced = verdict.opener = verdict.shown_to = verdict.named = -1
 
 
 @lean_step
 def _give_arm(verdict: Any, event: Any, place: int) -> None:
     verdict.selection, verdict.selected, verdict.arm = place, event.arm, event.arm
     verdict.propensity, verdict.discount = event.value, event.discount
-    verdict.exposure = event.affinity if event.model else 1.0
+    verdict.affinity = event.affinity if event.model else 1.0
     verdict.pulled |= event.flags & PULLED
 
 
@@ -203,13 +174,15 @@ def _take_selection(
 
     verdict, asked, matters = verdicts[row], event.time - event.lead, False
     # Feedback is for the arm that the caller was given last.
-    if event.type == GIVEN and asked >= verdict.last_asked and event.arm != verdict.selected:
+    may_differ = event.arm != verdict.selected or event.places > 0
+    if event.type == GIVEN and asked >= verdict.last_asked and may_differ:
         verdict.replaced, matters = verdict.selection, True
         _give_arm(verdict, event, place)
-    # A selection on the topic lacks its request's lists, so the request supplies them again.
+    # A selection on the topic lacks its request's details, so the request supplies them again.
     opener = events[verdict.opener]
-    lacks_lists = opener.type == PUBLISHED and not opener.flags & LISTED
-    if lacks_lists and event.flags & LISTED and event.eligible == opener.eligible:
+    lacks_details = opener.type == PUBLISHED and not opener.flags & (LISTED | HAS_CONTEXT)
+    has_lists = event.flags & LISTED > 0 and event.eligible == opener.eligible
+    if lacks_details and (has_lists or event.flags & HAS_CONTEXT > 0):
         verdict.opener, matters = place, True
     # Feedback may wait for the earliest request, whichever was read first.
     if asked < verdict.asked:
@@ -266,51 +239,22 @@ def _leave_alone(events: Any, place: int, verdicts: Any, count: int, owners: Any
 
 
 @lean_step
-def _collect(
-    events: Any, queue: Any, queued: int, verdicts: Any, row: int, scales: Any, owners: Any
-) -> None:
+def _collect(events: Any, queue: Any, queued: int, verdicts: Any, row: int, owners: Any) -> None:
     """Gives a decision the unclaimed feedback from a window before it was asked until it is due."""
     verdict = verdicts[row]
-    reward_type, highest = scales[verdict.experiment, 0], scales[verdict.experiment, 1]
-    since, is_named = verdict.asked - (verdict.due - verdict.opened), False
+    since = verdict.asked - (verdict.due - verdict.opened)
     for at in range(queued):
         place = queue[at]
         event = events[place]
         if owners[place] >= 0 or event.type == RATING or not since <= event.time <= verdict.due:
             continue
-        owners[place], verdict.pulled = row, 1
+        owners[place] = row
+        if verdict.shown_to < 0 and event.text > event.context + event.places * _PLACE_BYTES:
+            verdict.shown_to = place
         if event.type == IMPRESSION:
-            if event.arm and not is_named and event.arm != verdict.selected:
-                verdict.arm, verdict.propensity, verdict.exposure = event.arm, event.value, 1.0
-            is_named |= event.arm > 0
-            verdict.discount = max(verdict.discount, event.discount)
-            if event.text and verdict.shown_to < 0:
-                verdict.shown_to = place
-            continue
-        if verdict.replaced >= 0 and event.time < events[verdict.selection].time:
+            if event.arm and verdict.named < 0:
+                verdict.named = place
+        elif verdict.replaced >= 0 and event.time < events[verdict.selection].time:
             # The reward came before the caller had the second arm, so it is for the first.
-            shown, propensity = verdict.arm, verdict.propensity
             _give_arm(verdict, events[verdict.replaced], verdict.replaced)
-            if is_named:
-                verdict.arm, verdict.propensity = shown, propensity
             verdict.replaced = -1
-        if reward_type == RATINGS:
-            verdict.reward, verdict.observed = event.value, 1
-        elif reward_type == CLICKS and event.value > 0:
-            verdict.reward = 1.0
-        elif reward_type == AMOUNTS and not _was_counted(events, queue, at, owners):
-            verdict.reward = min(verdict.reward + event.value, highest)
-        if verdict.reward and not verdict.rewarded_at:
-            verdict.rewarded_at = event.time
-    if verdict.pulled and reward_type != RATINGS:  # silence is a reward of 0
-        verdict.observed = 1
-
-
-@lean_step
-def _was_counted(events: Any, queue: Any, at: int, owners: Any) -> bool:
-    """Whether an earlier reward of the same decision has this one's `reward_id`."""
-    reward_id, owner = events[queue[at]].reward_id, owners[queue[at]]
-    for earlier in range(at if reward_id else 0):
-        if events[queue[earlier]].reward_id == reward_id and owners[queue[earlier]] == owner:
-            return True
-    return False

@@ -9,42 +9,52 @@ import msgspec
 import numpy as np
 
 from upperhand.config import Topics
+from upperhand.ledger.baseline import BASELINE_POLICY
 from upperhand.ledger.chunks import Chunk
 from upperhand.ledger.events import (
     HOLDOUT,
+    KEPT,
+    PLACE,
+    WINNER,
+    Details,
     Events,
     Indices,
-    Lists,
     as_matrix,
     policy_code,
     rows_at,
 )
-from upperhand.ledger.judge import Verdicts
 from upperhand.ledger.roster import Roster
-from upperhand.messages import Outcome, Selection, to_time
+from upperhand.ledger.verdicts import Verdicts
+from upperhand.messages import Outcome, Place, Selection, to_time
 from upperhand.policies import POLICIES
 from upperhand.runtime.sequences import are_alike, picked
 from upperhand.streaming.publisher import RecordSet
 
 Rosters = Mapping[int, Roster]
 
-REASONS = NO_ARM, PAUSED, OVERLOADED, UNAVAILABLE = (
+REASONS = NO_ARM, PAUSED, OVERLOADED, UNAVAILABLE, CONCLUDED = (
     "no_eligible_arm",
     "paused",
     "overloaded",
     "unavailable",
+    "concluded",
 )
 
 encode = msgspec.json.Encoder().encode
-_POLICY_NAMES = {policy_code(name): name for name in POLICIES}
-assert len(_POLICY_NAMES) == len(POLICIES), "two policies have one code; rename the new one"
+_POLICY_NAMES = {policy_code(name): name for name in [*POLICIES, BASELINE_POLICY]}
+assert len(_POLICY_NAMES) == len(POLICIES) + 1, "two policies have one code; rename the new one"
 _time = lru_cache(maxsize=4096)(to_time)
 
 
 def selections_of(
-    drawn: Events, opened: Indices, ids: list[str], users: list[str | None], rosters: Rosters
+    drawn: Events,
+    opened: Indices,
+    ids: list[str],
+    users: list[str | None],
+    slates: Sequence[bytes | None] | None,
+    rosters: Rosters,
 ) -> list[Selection]:
-    """`drawn` has the event that holds each request's arm."""
+    """`drawn` has the event that holds each request's arm, and `slates` have theirs."""
     names, arms = _names(drawn["experiment"], rosters, drawn["arm"])
     columns = _how_drawn(drawn)
     propensities, policies = _or_none(drawn["value"]), _policies(drawn["policy"])
@@ -52,21 +62,57 @@ def selections_of(
     selections = list(
         map(Selection, names, ids, arms, propensities, policies, times, users, *columns)
     )
+    _add_user_details(selections, drawn, rosters)
+    if slates:
+        _add_slates(selections, drawn["experiment"], slates, rosters)
     for place in (drawn["arm"] == 0).nonzero()[0].tolist():
-        s = selections[place]
-        selections[place] = Selection(
-            s.experiment, s.id, None, None, s.policy, s.time, s.user, reason=NO_ARM
-        )
+        s, event = selections[place], drawn[place]
+        s = selections[place] = Selection(s.experiment, s.id, None, None, s.policy, s.time, s.user)
+        s.reason = NO_ARM
+        if event["flags"] & WINNER and (
+            arm := rosters[event["experiment"]].names[event["suggested"]]
+        ):
+            s.arm, s.propensity, s.reason = arm, 1.0, CONCLUDED
+            s.slate = [Place(arm, 1.0)] if event["positions"] else None
     return selections
 
 
+def _add_slates(
+    selections: list[Selection],
+    experiments: Indices,
+    slates: Sequence[bytes | None],
+    rosters: Rosters,
+) -> None:
+    counts = np.array([len(slate or b"") for slate in slates]) // PLACE.itemsize
+    rows = np.frombuffer(b"".join(filter(None, slates)), PLACE)
+    if len(rows):
+        _, arms = _names(experiments.repeat(counts), rosters, rows["arm"])
+        places = list(map(Place, arms, rows["propensity"].tolist(), _or_none(rows["affinity"])))
+        ends = counts.cumsum().tolist()
+        for selection, start, end in zip(selections, [0, *ends], ends, strict=False):
+            selection.slate = places[start:end] or None
+
+
+def _add_user_details(
+    messages: Sequence[Selection | Outcome], drawn: Events, rosters: Rosters
+) -> None:
+    for place in (drawn["flags"] & KEPT).nonzero()[0].tolist():
+        messages[place].sticky = True
+    if len(places := drawn["suggested"].nonzero()[0]):
+        _, arms = _names(drawn["experiment"][places], rosters, drawn["suggested"][places])
+        for place, arm in zip(places.tolist(), arms, strict=True):
+            messages[place].suggested = arm
+
+
 def outcomes_of(verdicts: Verdicts, events: Events, rows: Chunk, rosters: Rosters) -> list[Outcome]:
-    """`rows` has each verdict's id, user and lists."""
+    """`rows` has each verdict's id, user and details."""
     arm, selected = verdicts["arm"], verdicts["selected"]
     drawn = rows_at(events, verdicts["selection"])
+    drawn["affinity"] = verdicts["affinity"]
     if (arm != selected).any():
         as_matrix(drawn)[selected == 0] = 0
         drawn["policy"][arm != selected] = drawn["model"][arm != selected] = 0
+        drawn["flags"][arm != selected] &= ~KEPT
     names, arms = _names(verdicts["experiment"], rosters, arm)
     rewards = _where(verdicts["observed"], verdicts["reward"])
     times = map(_time, verdicts["time"].tolist())
@@ -76,7 +122,12 @@ def outcomes_of(verdicts: Verdicts, events: Events, rows: Chunk, rosters: Roster
     )
     for place in ((arm != selected) & (selected > 0)).nonzero()[0].tolist():
         outcomes[place].selected = rosters[verdicts["experiment"][place]].names[selected[place]]
-    _add_lists(outcomes, verdicts["experiment"], rows.arms, rows.exclude, rosters)
+    if verdicts["position"].any():
+        for outcome, position in zip(outcomes, verdicts["position"].tolist(), strict=True):
+            outcome.position = position or None
+    _add_user_details(outcomes, drawn, rosters)
+    lists: Details = {"arms": rows.arms, "exclude": rows.exclude, "context": rows.context}
+    _add_details(outcomes, verdicts["experiment"], lists, rosters)
     return outcomes
 
 
@@ -89,28 +140,30 @@ def copies_for_kafka(
     selections: list[Selection],
     experiments: Indices,
     users: list[str | None],
-    lists: tuple[Lists | None, Lists | None],
+    details: Details,
     rosters: Rosters,
 ) -> list[bytes]:
     """Changes and encodes selections that callers have had over HTTP.
 
-    Kafka does not have their requests, so each copy has its lists. It names no erased user.
+    Kafka does not have their requests, so each copy has its details. It names no erased user.
     """
-    _add_lists(selections, experiments, *lists, rosters)
+    _add_details(selections, experiments, details, rosters)
     for selection, user in zip(selections, users, strict=True):
         selection.user = user
     return list(map(encode, selections))
 
 
-def _add_lists(
+def _add_details(
     messages: Sequence[Selection | Outcome],
     experiments: Indices,
-    arms: Lists | None,
-    exclude: Lists | None,
+    details: Details,
     rosters: Rosters,
 ) -> None:
-    for field, lists in ("arms", arms), ("exclude", exclude):
-        if lists:
+    for message, context in zip(messages, details.get("context", ()), strict=False):
+        if context:
+            message.context = msgspec.Raw(context)  # type: ignore[assignment]
+    for field in "arms", "exclude":
+        if lists := details.get(field):
             for message, number, listed in zip(messages, experiments.tolist(), lists, strict=False):
                 if listed:
                     setattr(message, field, picked(rosters[number].names, listed))

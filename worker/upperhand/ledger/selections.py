@@ -2,16 +2,32 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
+import numpy as np
 
 from upperhand.inputs.checks import DECODING_ERRORS
-from upperhand.ledger.events import HOLDOUT, LISTED, PULLED, Lists, NewEvents, policy_code
+from upperhand.ledger.drafting import contexts_of, note_users
+from upperhand.ledger.erasing import hide_erased
+from upperhand.ledger.events import (
+    HAS_CONTEXT,
+    HOLDOUT,
+    KEPT,
+    LISTED,
+    PULLED,
+    Lists,
+    NewEvents,
+    policy_code,
+    rows_at,
+)
 from upperhand.ledger.feedback import set_experiments
 from upperhand.ledger.session import Session
+from upperhand.ledger.slates import stored_slate
 from upperhand.messages import Selection, to_milliseconds
 from upperhand.runtime import limits
-from upperhand.runtime.sequences import grouped
+from upperhand.runtime.sequences import grouped, picked
+from upperhand.runtime.user_keys import known_users, text_keys
 from upperhand.streaming.runs import Record
 
 GIVEN_HEADER = "upperhand-given", b""
@@ -26,7 +42,9 @@ def decode_selection(record: Record) -> Selection | None:
         s = _decode(record.value or b"")
         is_sound = 0 <= (s.eligible or 0) < 2**31 and 0 <= (s.model or 0) < 2**31
         is_sound &= 0 <= (s.propensity or 0) <= 1 and 0 <= (s.affinity or 0) < limits.REWARD
-        if is_sound and 0 < len(s.arm or "") <= limits.NAME_LENGTH and to_milliseconds(s.time) > 0:
+        is_sound &= len(s.slate or ()) <= limits.SLATE
+        is_sound &= all(0 < len(arm) <= limits.NAME_LENGTH for arm in _arms_of(s))
+        if is_sound and s.arm and to_milliseconds(s.time) > 0:
             return s
     return None
 
@@ -48,14 +66,14 @@ async def selection_events(
     names = [selection.experiment for selection in selections]
     named = {
         experiments[name].roster: experiments[name].unknown(
-            arm for at in places for arm in (str(selections[at].arm), *(selections[at].arms or ()))
+            chain.from_iterable(map(_arms_of, picked(selections, places)))
         )
         for name, places in grouped(names).items()
     }
     await mirror.store.patiently(lambda: mirror.register_arms(named), seen_by="arms")
 
     numbers = [experiments[name].roster.numbers for name in names]
-    users = session.without_erased([selection.user or None for selection in selections])
+    users = known_users([selection.user for selection in selections])
     new = NewEvents.blank(event_type, [selection.id for selection in selections], users)
     events, pairs = new.events, list(zip(selections, numbers, strict=True))
     events["time"] = [to_milliseconds(s.time) for s in selections]
@@ -68,13 +86,32 @@ async def selection_events(
         PULLED * experiments[s.experiment].rules.pull_at_selection
         | HOLDOUT * s.holdout
         | LISTED * bool(s.arms or s.exclude)
+        | HAS_CONTEXT * bool(s.context)
+        | KEPT * s.sticky
         for s in selections
     ]
     set_experiments(new, names, experiments)
+    events["suggested"] = [own.get(s.suggested or "", 0) for s, own in pairs]
+    for name, places in grouped(names).items():
+        own_events = rows_at(events, np.array(places))
+        note_users(experiments[name], own_events, text_keys(picked(users, places)))
+        events[places] = own_events
     if any(s.arms or s.exclude for s in selections):
-        new.arms = _numbered((s.arms, own) for s, own in pairs)
-        new.exclude = _numbered((s.exclude, own) for s, own in pairs)
+        new.details["arms"] = _numbered((s.arms, own) for s, own in pairs)
+        new.details["exclude"] = _numbered((s.exclude, own) for s, own in pairs)
+    if any(contexts := contexts_of(selections)):
+        new.details["context"] = contexts
+    if any(s.slate for s in selections):
+        new.details["slate"] = [
+            s.slate and stored_slate(experiments[s.experiment], s.slate) for s in selections
+        ]
+    hide_erased(new, session)
     return new
+
+
+def _arms_of(s: Selection) -> list[str]:
+    places = (place.arm for place in s.slate or ())
+    return [*filter(None, (s.arm, s.suggested)), *(s.arms or ()), *places]
 
 
 def _numbered(lists: Iterable[tuple[list[str] | None, dict[str, int]]]) -> Lists:

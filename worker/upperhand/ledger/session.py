@@ -13,8 +13,8 @@ from upperhand.ledger.capacity import Capacity
 from upperhand.ledger.catalog import apply_arm_changes, sync_catalog
 from upperhand.ledger.events import Indices, rows_at
 from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.judge import STRAY, Verdicts
 from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.verdicts import STRAY, Verdicts
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.user_keys import user_keys
 from upperhand.store.ledger import LANES

@@ -14,9 +14,10 @@ import numpy as np
 from upperhand.config import Topics
 from upperhand.ledger.batch import Envelope, StoredBatch, pack_batch
 from upperhand.ledger.chunks import Chunk, tokens_of
+from upperhand.ledger.counted import experiments_in, metric_codes
 from upperhand.ledger.credit import credit
 from upperhand.ledger.events import IMPRESSION, Indices, NewEvents, Records, rows_at
-from upperhand.ledger.judge import NEVER, Judgement, Verdicts, judge
+from upperhand.ledger.judge import judge
 from upperhand.ledger.output import (
     OVERLOADED,
     PAUSED,
@@ -27,6 +28,9 @@ from upperhand.ledger.output import (
     selections_of,
 )
 from upperhand.ledger.session import Session
+from upperhand.ledger.tickets import add_tickets
+from upperhand.ledger.user_credit import credit_users
+from upperhand.ledger.verdicts import DECISION, NEVER, STRAY, VERDICT, Judgement, Verdicts
 from upperhand.messages import Selection
 from upperhand.runtime.sequences import picked
 from upperhand.store.ledger import OutboxEntry, Progress
@@ -47,10 +51,9 @@ class Output:
 
     def record_sets(self, topics: Topics, rosters: Rosters) -> list[RecordSet]:
         batch, envelope, values = self.batch, self.batch.envelope, self.encoded
-        if envelope.over_http and (envelope.echoes or batch.arms or batch.exclude):
-            lists = batch.arms, batch.exclude
+        if envelope.over_http and (envelope.echoes or batch.details):
             values = copies_for_kafka(
-                self.selections, self.experiments, batch.users, lists, rosters
+                self.selections, self.experiments, batch.users, batch.details, rosters
             )
         record_sets, first = [RecordSet(topics.rejected, envelope.rejected)], 0
         record_sets += keyed_outcomes(envelope.unprompted, topics)
@@ -74,14 +77,16 @@ async def commit(
     Returns None if there is nothing to publish, or if another selector has published it.
     """
     envelope, mirror, capacity = envelope or Envelope(), session.mirror, session.capacity
-    batch = pack_batch(new, envelope)
-    content = msgspec.msgpack.encode(batch.stored) if new.ids or envelope.rejected else b""
+    batch, is_empty = (
+        pack_batch(new, envelope),
+        not (new.ids or envelope.rejected or envelope.waiting),
+    )
+    content = b"" if is_empty else msgspec.msgpack.encode(batch.stored)
 
     async def append() -> OutboxEntry | None:
         admission = capacity.admit(batch.experiments, batch.needs, len(content), mirror.tallies)
-        earliest = batch.earliest or NEVER
         return await writer.append(
-            content, batch.pieces, earliest, admission, progress or Progress()
+            content, batch.pieces, batch.indexed, batch.earliest, admission, progress or Progress()
         )
 
     entry = await mirror.store.patiently(append, seen_by=writer.name)
@@ -97,27 +102,48 @@ async def settle(
     """Judges an appended batch, and records the result unless that has been done."""
     mirror, batch = session.mirror, batch or msgspec.msgpack.decode(entry.content, type=StoredBatch)
     records = batch.records(entry.found or b"")
-    events, starts, news, ends, _ = records
-    before = judge(events, starts, news, mirror.scales).verdicts
-    judgement = judge(events, starts, ends, mirror.scales)
+    events, starts, news, ends, texts = records
+    before = judge(events, starts, news, mirror.scales, texts).verdicts
+    judgement = judge(events, starts, ends, mirror.scales, texts)
     after, is_refused, dropped = judgement.verdicts, None, None
     if entry.refused:
         is_refused = np.zeros(len(starts), np.bool_)
         is_refused[entry.refused] = True
-        after = judge(events, starts, np.where(is_refused, news, ends), mirror.scales).verdicts
+        kept_ends = np.where(is_refused, news, ends)
+        after = judge(events, starts, kept_ends, mirror.scales, texts).verdicts
         is_refused = np.repeat(is_refused, ends - starts) & (events["message"] > 0)
         dropped = events["experiment"][is_refused & (events["type"] >= IMPRESSION)].astype(float)
 
-    output = _answer(entry.name, batch, records, judgement, is_refused, mirror.numbered)
+    output = _answer(entry.name, batch, records, judgement, is_refused, session)
     if on_judged:
         on_judged(output)
-    changes = credit(session.counted(before), session.counted(after), dropped).encode()
     chunks, lead = _schedule(batch, records, before, after), _longest_lead(after)
     session.capacity.note_growth(len(after) - len(before), sum(map(len, chunks.values())))
-    await mirror.store.patiently(
-        lambda: mirror.ledger.settle(entry.name, changes, chunks, lead), seen_by=entry.name
+    experiments, envelope = experiments_in(after, session), batch.envelope
+    counted, metrics = (session.counted(before), session.counted(after)), metric_codes(experiments)
+    changes = credit(*_with_waiting(*counted, envelope), dropped, metrics).encode()
+    waiting = envelope.waiting_since, envelope.waiting
+    is_first = await mirror.store.patiently(
+        lambda: mirror.ledger.settle(entry.name, changes, chunks, lead, waiting), seen_by=entry.name
     )
+    # A rebuild takes the counts by user from the checkpoint, since it leaves the users as they are.
+    sticky = [experiment for experiment in experiments if experiment.settings.sticky]
+    if sticky and is_first and session.logged_before is None:
+        await credit_users(session, sticky, events, counted, metrics)
     return output
+
+
+def _with_waiting(
+    before: Verdicts, after: Verdicts, envelope: Envelope
+) -> tuple[Verdicts, Verdicts]:
+    """A reward by user counts as a stray for as long as it waits."""
+    if not envelope.waiting_change:
+        return before, after
+    numbers, changes = np.array(list(envelope.waiting_change.items())).T
+    strays = np.zeros(abs(changes).sum(), VERDICT)
+    strays["type"], strays["experiment"] = STRAY, numbers.repeat(abs(changes))
+    is_new = (changes > 0).repeat(abs(changes))
+    return np.append(before, strays[~is_new]), np.append(after, strays[is_new])
 
 
 def warm_up() -> None:
@@ -134,10 +160,10 @@ def _answer(
     records: Records,
     judgement: Judgement,
     is_refused: np.ndarray | None,
-    rosters: Rosters,
+    session: Session,
 ) -> Output:
     """A request gets the arm of the decision that it belongs to, or else its own draft."""
-    count, events = batch.envelope.answered, records.events
+    count, events, rosters = batch.envelope.answered, records.events, session.mirror.numbered
     if not count:
         return Output(entry, batch, [], records.starts[:0], [])
     places = np.empty(len(batch.ids) + 1, np.int64)
@@ -149,14 +175,18 @@ def _answer(
     opened[decided] = judgement.verdicts["opened"][owners[decided]]
 
     drawn, users = rows_at(events, chosen), batch.envelope.echoes or batch.users
-    selections = selections_of(drawn, opened, batch.ids, users, rosters)
+    slates = records.slates_of(chosen) if drawn["places"].any() else None
+    selections = selections_of(drawn, opened, batch.ids, users, slates, rosters)
     for place in (chosen != own).nonzero()[0].tolist():
-        if rosters[drawn["experiment"][place]].is_paused(drawn["arm"][place]):
-            selection = selections[place]
-            selection.arm, selection.propensity, selection.reason = None, None, PAUSED
+        selection, roster = selections[place], rosters[drawn["experiment"][place]]
+        others = (roster.numbers[shown.arm] for shown in selection.slate or ())
+        if any(map(roster.is_paused, [drawn["arm"][place], *others])):
+            selection.arm = selection.propensity = selection.slate = None
+            selection.reason = PAUSED
     if is_refused is not None:
         for place in (is_refused[chosen] & decided).nonzero()[0].tolist():
             selections[place].reason = OVERLOADED
+    add_tickets(selections, session.control)
     return Output(entry, batch, selections, drawn["experiment"], list(map(encode, selections)))
 
 
@@ -165,7 +195,7 @@ def _schedule(
 ) -> dict[int, bytes]:
     """Chunks for the decisions that the batch opened, and for records that need a sooner look."""
     events, messages, openers = records.events, records.events["message"], after["opener"]
-    is_new = (openers >= 0) & (messages[openers] > 0)
+    is_new = (openers >= 0) & (messages[openers] > 0) & (after["type"] == DECISION)
     places, dues = openers[is_new], after["closes_at"][is_new]
     tokens = tokens_of(events, places)
     if len(after) and after["remind_at"].min() < NEVER:
@@ -176,7 +206,7 @@ def _schedule(
     rows = (messages[places] - 1).tolist()
     opening = rows[: np.count_nonzero(is_new)]
     blanks = [None] * (len(rows) - len(opening))
-    columns: list[Any] = [batch.users, batch.arms, batch.exclude]
+    columns: list[Any] = [batch.users, *map(batch.details.get, ("arms", "exclude", "context"))]
     details: list[Any] = [picked(column, opening) + blanks if column else [] for column in columns]
     experiments, ids = events["experiment"][places].tolist(), picked(batch.ids, rows)
     return Chunk(experiments, ids, tokens.tolist(), *details).by_due(dues)

@@ -129,6 +129,7 @@ class Rebuild:
                 await self._catch_up_with(self._old, mirror, replay, publisher)
             else:
                 answered = max((own.time for own in counts.values()), default=0)
+                await restoring.restore_sticky_users(self._clients, session)
                 await self._read_to_the_end(session, replay, answered)
         for name, own in counts.items():
             roster = mirror.rosters[name]
@@ -179,7 +180,7 @@ class Rebuild:
     ) -> None:
         """Reads what the old ledger has read and compares, again and again until that is quick."""
         ledger, names = old.mirror.ledger, list(map(partition_name, replay.partitions))
-        for _ in range(_MOST_ROUNDS):
+        for round_ in range(_MOST_ROUNDS):
             started = time.monotonic()
             await old.mirror.refresh()
             totals = {name: r.totals.sum(axis=0) for name, r in old.mirror.rosters.items()}
@@ -192,8 +193,15 @@ class Rebuild:
                 ends[partition] = min(ends[partition], fence.offset) if is_same else 0
             await replay.reopen_selections()
             await replay.read_input(ends, answering=False)
+            await replay.match(read_through)
             if new.excluded == old.mirror.excluded:
-                _compare(totals, new)
+                try:
+                    _compare(totals, new)
+                except WouldLower:
+                    # A refund that came in meanwhile lowers a sum too.
+                    if round_ + 1 < _MOST_ROUNDS:
+                        continue
+                    raise
             # The old ledger may have claimed these and not closed them, so they are published.
             read_through = {name: max(read_through.get(name, 0), closed_before) for name in names}
             await replay.close(read_through, closed_before)

@@ -14,10 +14,11 @@ from upperhand.control.records import ExperimentRecord
 from upperhand.control.state import ControlState
 from upperhand.evaluation.arrays import array, numbered
 from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
-from upperhand.ledger.judge import NEVER, closing_time
+from upperhand.ledger.judge import closing_time
 from upperhand.ledger.output import UNAVAILABLE
 from upperhand.ledger.roster import Roster
 from upperhand.ledger.selections import decode_selections
+from upperhand.ledger.verdicts import NEVER
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, fill

@@ -11,12 +11,12 @@ import numpy as np
 
 from upperhand.inputs.arrivals import Arrivals
 from upperhand.inputs.decoding import Pile
-from upperhand.ledger.batch import Envelope
 from upperhand.ledger.closing import close_due
 from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.events import NewEvents
 from upperhand.ledger.intake import Intake
 from upperhand.ledger.judge import CLOSING_STEP
+from upperhand.ledger.matching import match_waiting
 from upperhand.ledger.partitions import closing_margin, partition_name
 from upperhand.ledger.selections import decode_selections
 from upperhand.ledger.session import Session
@@ -115,14 +115,19 @@ class Replay:
         for pile in inbox.requests, inbox.impressions, inbox.rewards:
             read_from = np.array([self._read_from.get(str(m.experiment), 0) for m in pile.messages])
             pile.keep((self.arrivals.times_of(pile.records, pile.partitions) >= read_from).tolist())
-        new, envelope = await self._intake.draft(session, inbox)
-        if not answering:
-            new.events["arm"][: envelope.answered], envelope = 0, Envelope()
+        new, envelope = await self._intake.draft(session, inbox, answering)
         if output := await commit(session, session.from_kafka, new, envelope):
             record_sets = output.record_sets(self._config.topics, session.mirror.numbered)
             await self._publisher.publish(record_sets)
             session.mirror.ledger.delivered(output.entry)
         await self._after_batch(len(records))
+
+    async def match(self, read_through: Mapping[str, int]) -> None:
+        """Matches the rewards by user up to these times, and closes nothing."""
+        ledger, names = self._session.mirror.ledger, list(map(partition_name, self.partitions))
+        await self._commit(Progress(read_through=read_through))
+        while (claim := await ledger.waiting(names, self._session.clock(), _CLAIM_BYTES)).waiting:
+            await match_waiting(self._session, claim)
 
     async def close(self, read_through: Mapping[str, int], before: int) -> None:
         session, names = self._session, list(map(partition_name, self.partitions))

@@ -11,11 +11,12 @@ from upperhand.ledger.judge import closing_time
 from upperhand.ledger.keys import record_keys
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.outbox import drain
-from upperhand.ledger.output import OVERLOADED
+from upperhand.ledger.output import CONCLUDED, OVERLOADED
 from upperhand.ledger.partitions import partition_name
 from upperhand.ledger.selections import decode_selections, recorded_selections, selection_events
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
+from upperhand.ledger.sticky import restore_users
 from upperhand.messages import Selection, to_milliseconds
 from upperhand.store.ledger import LedgerChanged, Progress, Stale
 from upperhand.streaming.clients import KafkaClients
@@ -35,7 +36,9 @@ async def reopen(selections: Sequence[Selection], session: Session) -> None:
                 selection.time
             )
             session.overloaded_until = max(session.overloaded_until, time)
-    known = [s for s in selections if s.experiment in session.experiments and not s.reason]
+    known = [s for s in selections if s.experiment in session.experiments]
+    await restore_users([s for s in known if s.reason != CONCLUDED], session)
+    known = [s for s in known if not s.reason]
     for first in range(0, len(known), BATCH_EVENTS):
         while True:
             with suppress(Stale):  # another selector has closed more meanwhile
@@ -82,6 +85,20 @@ async def reopen_recent(clients: KafkaClients, session: Session) -> None:
         since = min((times[name] for name in names if name in times), default=0) - _LOOK_BACK
         async for _, records in reader.scan_topic(config.topics.selections, since):
             await reopen(decode_selections(records), session)
+
+
+async def restore_sticky_users(clients: KafkaClients, session: Session) -> None:
+    """Gives each sticky user the arm of their last selection, however long ago it closed."""
+    lasts = {
+        name: e.settings.sticky for name, e in session.experiments.items() if e.settings.sticky
+    }
+    if lasts:
+        since = session.clock() - round(1000 * max(lasts.values()))
+        async with clients.reader() as reader:
+            async for _, records in reader.scan_topic(clients.config.topics.selections, since):
+                found = decode_selections(records)
+                if own := [s for s in found if s.experiment in lasts and s.reason != CONCLUDED]:
+                    await restore_users(own, session, are_counted=True)
 
 
 async def lacks_newest_selections(clients: KafkaClients, session: Session) -> bool:

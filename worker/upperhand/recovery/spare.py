@@ -8,10 +8,10 @@ from upperhand.control.follower import ControlFollower
 from upperhand.ledger.capacity import Capacity
 from upperhand.ledger.facets import dense
 from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Tally, adjustment
-from upperhand.ledger.judge import NEVER
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
 from upperhand.ledger.session import Session
+from upperhand.ledger.verdicts import NEVER
 from upperhand.runtime.clock import Clock
 from upperhand.store import lifecycle
 from upperhand.store.catalog import Scale

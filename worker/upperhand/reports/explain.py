@@ -11,10 +11,11 @@ import numpy as np
 from upperhand.control.follower import read_control
 from upperhand.control.seeding import find_experiment, record_of
 from upperhand.ledger import events
-from upperhand.ledger.judge import DECISION, Judgement, judge
+from upperhand.ledger.judge import judge
 from upperhand.ledger.keys import record_keys
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.output import UNAVAILABLE
+from upperhand.ledger.verdicts import DECISION, Judgement
 from upperhand.log import outcomes_of, read_log
 from upperhand.messages import Outcome, Selection, check_name, to_milliseconds, to_time
 from upperhand.reports.message_search import FoundMessage, MessageSearch, Period

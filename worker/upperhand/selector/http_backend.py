@@ -65,6 +65,8 @@ class HttpBackend:
             ):
                 if user and not kept:
                     message.user = ERASED_USER if message.id is None else None
+                    if isinstance(message, Impression):
+                        message.context = None
         await self._forwarder.send(topic, messages)
 
 

@@ -10,14 +10,23 @@ from upperhand.config import Config
 from upperhand.ledger.admission import admit_requests
 from upperhand.ledger.batch import Envelope
 from upperhand.ledger.drafting import Chooser
-from upperhand.ledger.events import NewEvents
+from upperhand.ledger.erasing import hide_erased
+from upperhand.ledger.events import STICKY, NewEvents
 from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.intake import hide_erased
-from upperhand.ledger.output import NO_ARM, UNAVAILABLE, copies_for_kafka, encode, selections_of
+from upperhand.ledger.output import (
+    CONCLUDED,
+    NO_ARM,
+    UNAVAILABLE,
+    copies_for_kafka,
+    encode,
+    selections_of,
+)
 from upperhand.ledger.selections import GIVEN_HEADER
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import Output, commit
-from upperhand.messages import Request, Selection
+from upperhand.ledger.sticky import keep_arms
+from upperhand.ledger.tickets import add_tickets
+from upperhand.messages import Place, Request, Selection
 from upperhand.recovery.restoring import BATCH_EVENTS
 from upperhand.recovery.supervisor import Supervisor
 from upperhand.runtime.health import health
@@ -37,6 +46,7 @@ class _Calls:
     session: Session
     requests: list[Request] = field(default_factory=list)
     drafted: tuple[NewEvents, Envelope] | None = None
+    has_kept_arms: bool = False
     answers: asyncio.Future[list[bytes]] = field(default_factory=asyncio.Future)
 
 
@@ -117,6 +127,10 @@ class HttpBatcher:
         if calls.answers.done():
             return
         new, envelope = self._draft(calls)
+        await keep_arms(session, new)
+        if calls.answers.done():
+            return
+        calls.has_kept_arms = True
         progress = Progress(due_from=int((new.events["time"] + new.events["window"]).min()))
         delivery = _Delivery(session.mirror.ledger)
 
@@ -138,17 +152,25 @@ class HttpBatcher:
         (new, envelope), session = self._draft(calls), calls.session
         events, rosters = new.events, session.mirror.numbered
         users = envelope.echoes or new.users
-        selections = selections_of(events, events["time"], new.ids, users, rosters)
-        for selection, request in zip(selections, calls.requests, strict=True):
-            if selection.reason == NO_ARM:
+        # Only Redis knows a sticky user's arm, and a guess might show them a second one.
+        is_unknown = (events["flags"] & STICKY > 0) & (not calls.has_kept_arms)
+        events["arm"][is_unknown] = 0
+        slates = new.details.get("slate")
+        selections = selections_of(events, events["time"], new.ids, users, slates, rosters)
+        for selection, request, unknown in zip(selections, calls.requests, is_unknown, strict=True):
+            if selection.reason == NO_ARM and not unknown:
                 _offer_a_new_arm(selection, request, session.experiments[selection.experiment])
-            if selection.arm:
+            if unknown or (selection.arm and selection.reason != CONCLUDED):
                 selection.reason = UNAVAILABLE
+        add_tickets(selections, session.control)
         self._answer(calls, selections, list(map(encode, selections)))
 
-        lists = new.arms, new.exclude
-        copies = copies_for_kafka(selections, events["experiment"], new.users, lists, rosters)
-        given = [copy for copy, s in zip(copies, selections, strict=True) if s.arm]
+        copies = copies_for_kafka(selections, events["experiment"], new.users, new.details, rosters)
+        given = [
+            copy
+            for copy, s in zip(copies, selections, strict=True)
+            if s.arm and s.reason == UNAVAILABLE
+        ]
         for_the_ledger = RecordSet(
             self._topics.requests, given, headers=[[GIVEN_HEADER]] * len(given)
         )
@@ -163,7 +185,7 @@ class HttpBatcher:
             session = calls.session
             new = self._chooser.draft(session.experiments, calls.requests, session.clock())
             calls.drafted = new, Envelope(answered=len(new.ids), over_http=True)
-            hide_erased(*calls.drafted, session)
+            hide_erased(new, session, calls.drafted[1])
         return calls.drafted
 
     def _answer(self, calls: _Calls, selections: list[Selection], encoded: list[bytes]) -> None:
@@ -208,3 +230,6 @@ def _offer_a_new_arm(selection: Selection, request: Request, experiment: ServedE
     if new and experiment.has_room_for_arms:
         selection.arm, selection.propensity = random.choice(new), 1 / len(new)
         selection.eligible, selection.arms = len(new), new
+        if most := experiment.settings.slate:
+            arms = random.sample(new, min(request.count or most, most, len(new)))
+            selection.arm, selection.slate = arms[0], [Place(arm, 1 / len(new)) for arm in arms]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from upperhand.ledger.credit import credit
+from upperhand.ledger.events import AMOUNTS
 from upperhand.ledger.journal import ARM_CHANGE, OBSERVATION
 from upperhand.ledger.judge import judge
-from upperhand.ledger.roster import AMOUNTS
 from upperhand.policies import Batch, Counter, Evidence, Rules, Statistics, choose
 from upperhand.policies.inputs import Floats
 from upperhand.simulation.visitors import Visitors

@@ -16,8 +16,10 @@ from upperhand.store.connection import Store, lua
 # In the order in which prelude.lua names them.
 SCRIPT_KEYS = (
     *("state", "journal", "snapshots", "records", "chunks", "due", "claimed", "leads"),
-    *("outbox", "undelivered", "unsettled", "read_through"),
+    *("outbox", "undelivered", "unsettled", "read_through", "index", "waiting"),
 )
+USERS = "users"
+"""The hash of the sticky users. All ledgers share it, so that it outlasts a rebuild."""
 KEY_BYTES = 16
 LANES = "khc"
 """A selector writes under its name and one of these letters: for Kafka, HTTP and closing."""
@@ -98,6 +100,10 @@ class Claim(NamedTuple):
     before: int
     names: list[str]
     chunks: list[bytes]
+    ready_before: int
+    """The records have all events from before this time."""
+    waiting: dict[str, bytes]
+    """By name, what waits for that to be so. Closing does not pass it until a batch `takes` it."""
 
 
 class QuietMoment(NamedTuple):
@@ -117,6 +123,8 @@ class Progress(NamedTuple):
     """For some partitions, a time before which they hold no record that is not counted."""
     due_from: int | None = None
     """The batch is stale if anything due from this time on may have closed."""
+    takes: Sequence[str] = ()
+    """Names from `Claim.waiting`. The batch is stale if another has taken any of them."""
 
 
 class LedgerStore:
@@ -126,6 +134,7 @@ class LedgerStore:
         self.store, self.name, self.seen = store, name, Seen(epoch)
         self.on_reply: Callable[[Reply], Awaitable[None]] | None = None
         self._keys = [self.key(part).encode() for part in SCRIPT_KEYS]
+        self._keys.append(store.key(USERS).encode())
         self._delivered: list[str] = []
 
     def key(self, part: str) -> str:
@@ -167,11 +176,24 @@ class LedgerStore:
         return found[0]
 
     async def settle(
-        self, entry: str, changes: bytes, chunks: Mapping[int, bytes], lead: tuple[int, int]
-    ) -> None:
-        """`chunks` are by when they are due. `lead` is a wait, and until when it matters."""
+        self,
+        entry: str,
+        changes: bytes,
+        chunks: Mapping[int, bytes],
+        lead: tuple[int, int],
+        waiting: tuple[int, bytes],
+    ) -> bool:
+        """False if it had been done. `chunks` are by when they are due.
+
+        `lead` is a wait, and until when it matters. `waiting` is a time, and what waits for it.
+        """
         call = {"entry": entry, "dues": list(chunks), "lead": lead[0], "lead_until": lead[1]}
-        await self.call("settle", call, changes, *chunks.values())
+        call["waiting_since"] = waiting[0]
+        [is_first] = await self.call("settle", call, changes, waiting[1], *chunks.values())
+        return bool(is_first)
+
+    async def add(self, changes: bytes) -> None:
+        await self.call("add", {"dues": []}, changes)
 
     async def add_once(self, token: str, changes: bytes) -> bool:
         [is_new] = await self.call("add", {"token": f"added:{token}", "dues": []}, changes)
@@ -179,11 +201,41 @@ class LedgerStore:
 
     async def claim(self, partitions: Sequence[str], as_of: int, most_bytes: int) -> Claim:
         """`as_of` is when these were all the input partitions: a later one may hold feedback."""
+        return await self._claim(partitions, as_of, most_bytes, closes=True)
+
+    async def waiting(self, partitions: Sequence[str], as_of: int, most_bytes: int) -> Claim:
+        """A claim of no chunks, which does not move closing on."""
+        return await self._claim(partitions, as_of, most_bytes, closes=False)
+
+    async def _claim(
+        self, partitions: Sequence[str], as_of: int, most_bytes: int, closes: bool
+    ) -> Claim:
         limits = {"most_bytes": most_bytes, "most_chunks": 500, "hidden_for": _CLAIM_HIDDEN_FOR}
-        before, names, chunks = await self.call(
-            "claim", {"partitions": partitions, "as_of": as_of, **limits}
-        )
-        return Claim(before, [name.decode() for name in names], chunks)
+        call = {"partitions": partitions, "as_of": as_of, "closes": closes, **limits}
+        before, names, chunks, ready_before, waiting = await self.call("claim", call)
+        named = {name.decode(): content for name, content in waiting}
+        return Claim(before, [name.decode() for name in names], chunks, ready_before, named)
+
+    async def look_up(self, spans: Sequence[tuple[bytes, bytes]], most: int) -> list[list[bytes]]:
+        """For each span, the index's last entries from its start up to its end, the last first."""
+        bounds = [bound for start, end in spans for bound in (b"(" + end, b"[" + start)]
+        [found] = await self.call("look_up", {"most": most}, *bounds, flags="no-writes")
+        return list(found)
+
+    async def exchange_users(
+        self, keys: bytes, old: bytes, new: bytes, widths: tuple[int, int]
+    ) -> tuple[list[int], bytes]:
+        """Sets each user's value if it is `old`. A value of zeros stands for none.
+
+        `widths` are a key's and a value's. Returns the places of the others, and their values.
+        """
+        call = {"key_width": widths[0], "width": widths[1]}
+        places, values = await self.call("exchange", call, keys, old, new)
+        return list(msgspec.msgpack.decode(places)), values
+
+    async def scan_users(self, cursor: int, count: int) -> tuple[int, dict[bytes, bytes]]:
+        cursor, found = await self.store.redis.hscan(self.store.key(USERS), cursor, count=count)
+        return cursor, found
 
     async def adopt(self, age: int) -> list[OutboxEntry]:
         """Some of the entries that have waited for delivery for `age` milliseconds."""
@@ -229,7 +281,7 @@ class LedgerStore:
 
     async def size(self) -> int:
         """Redis's estimate of the bytes that the open decisions and the outbox take."""
-        keys = map(self.key, ("records", "chunks", "outbox"))
+        keys = map(self.key, ("records", "chunks", "outbox", "index"))
         return sum([await self.store.redis.memory_usage(key, samples=50) or 0 for key in keys])
 
     async def fences(self, partitions: Sequence[str]) -> list[Fence]:

@@ -17,6 +17,13 @@ class Pieces(NamedTuple):
     ends: Sequence[int] = ()
 
 
+class IndexEntries(NamedTuple):
+    """Entries for the index, each with the place of its record among the batch's."""
+
+    records: Sequence[int] = ()
+    entries: Sequence[bytes] = ()
+
+
 class Admission(NamedTuple):
     """Which new records may be made. With no pools, all may."""
 
@@ -42,7 +49,13 @@ class Writer:
         return call | {"writer": writer, "sequence": self._sequence, "entry": self.next_entry}
 
     async def append(
-        self, batch: bytes, events: Pieces, earliest: int, admission: Admission, progress: Progress
+        self,
+        batch: bytes,
+        events: Pieces,
+        index: IndexEntries,
+        earliest: int,
+        admission: Admission,
+        progress: Progress,
     ) -> OutboxEntry | None:
         """Closing stays before `earliest` until the entry is settled.
 
@@ -53,7 +66,9 @@ class Writer:
             fences=[(f"fence:{name}", old.text, new.text) for name, (old, new) in fences],
             read_through=[part for pair in progress.read_through.items() for part in pair],
             due_from=False if progress.due_from is None else progress.due_from,
+            takes=progress.takes,
             ends=events.ends,
+            indexed=index.records,
             earliest=earliest,
             pools=admission.pools,
             rooms=admission.rooms,
@@ -61,7 +76,7 @@ class Writer:
         )
         flags = "allow-oom" if admission.when_full else ""
         found, refused = await self._ledger.call(
-            "append", call, batch, events.keys, events.joined, flags=flags
+            "append", call, batch, events.keys, events.joined, *index.entries, flags=flags
         )
         self._sequence += 1
         return None if found is None else OutboxEntry.parse(call["entry"], batch, found, refused)
@@ -74,11 +89,12 @@ class Writer:
         changes: bytes,
         chunks: Mapping[int, bytes],
         outcomes: bytes,
+        unindexed: Sequence[bytes],
     ) -> bytes | None:
         """Returns None once it is done. If the records are no longer `found`, it returns them."""
         ends = rests.ends if rests.joined else ()
         call = self._numbered(claimed=claim.names, dues=list(chunks), ends=ends)
         arguments = changes, rests.keys, found, rests.joined, outcomes, *chunks.values()
-        changed: list[bytes | None] = await self._ledger.call("close", call, *arguments)
+        changed: list[bytes | None] = await self._ledger.call("close", call, *arguments, *unindexed)
         self._sequence += changed[0] is None
         return changed[0]

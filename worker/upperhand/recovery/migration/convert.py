@@ -114,8 +114,10 @@ def _events_of(found: Sequence[Found]) -> NewEvents:
     decisions = [record for _, _, _, record in selected]
     ids, users = [id_ for _, id_, _, _ in selected], [user for _, _, user, _ in selected]
     selections = NewEvents.blank(events.PUBLISHED, ids, users)
-    selections.arms = [d.only if isinstance(d.only, list) else None for d in decisions]
-    selections.exclude = [d.exclude if isinstance(d.exclude, list) else None for d in decisions]
+    selections.details = {
+        "arms": [d.only if isinstance(d.only, list) else None for d in decisions],
+        "exclude": [d.exclude if isinstance(d.exclude, list) else None for d in decisions],
+    }
     columns = {
         "experiment": [number for number, _, _, _ in selected],
         "time": [d.opened for d in decisions],

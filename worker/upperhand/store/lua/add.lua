@@ -1,6 +1,6 @@
--- Adds changes to the journal from outside a batch, once for each token.
+-- Adds changes to the journal from outside a batch, once for each token if it has one.
 
-local is_new = redis_call('HSETNX', STATE, call.token, 1)
+local is_new = call.token and redis_call('HSETNX', STATE, call.token, 1) or 1
 if is_new == 1 then
   record_changes()
 end

@@ -4,7 +4,7 @@
 if is_repeat then
   return reply(false)
 end
-local keys, records = read_records(ARGV[3])
+local keys, records = read_fields(RECORDS, ARGV[3], call.key_bytes)
 local found, rests, outcomes = table.concat(records, '\0'), ARGV[5], ARGV[6]
 if found ~= ARGV[4] then
   return reply(found)
@@ -28,6 +28,9 @@ in_pieces('HDEL', CHUNKS, call.claimed)
 in_pieces('ZREM', DUE, call.claimed)
 in_pieces('SREM', CLAIMED, call.claimed)
 record_changes(7)
+for first = 7 + #call.dues, #ARGV, MOST_ARGUMENTS do
+  redis_call('ZREM', INDEX, unpack(ARGV, first, math.min(first + MOST_ARGUMENTS - 1, #ARGV)))
+end
 if #outcomes > 0 then
   redis_call('HSET', OUTBOX, call.entry, outcomes)
   redis_call('ZADD', UNDELIVERED, now(), call.entry)

@@ -2,7 +2,7 @@
 -- Lua does not roll back, so a script refuses a call before its first write or not at all.
 
 local STATE, JOURNAL, SNAPSHOTS, RECORDS, CHUNKS, DUE, CLAIMED, LEADS = unpack(KEYS)
-local OUTBOX, UNDELIVERED, UNSETTLED, READ_THROUGH = unpack(KEYS, 9)
+local OUTBOX, UNDELIVERED, UNSETTLED, READ_THROUGH, INDEX, WAITING, USERS = unpack(KEYS, 9)
 local redis_call, sub, call = redis.call, string.sub, cmsgpack.unpack(ARGV[1])
 local MOST_ARGUMENTS = 4000 -- Lua passes at most 8,000 to a function
 
@@ -24,14 +24,14 @@ local function in_pieces(command, key, arguments)
   end
 end
 
--- Returns the keys that are joined in `joined`, and their records, each '' where there is none.
-local function read_records(joined)
-  local keys, records, width = {}, {}, call.key_bytes
+-- Returns the keys that are joined in `joined`, and their values, each '' where there is none.
+local function read_fields(hash, joined, width)
+  local keys, records = {}, {}
   for i = 1, #joined / width do
     keys[i] = sub(joined, (i - 1) * width + 1, i * width)
   end
   for first = 0, #keys - 1, MOST_ARGUMENTS do
-    local found = redis_call('HMGET', RECORDS, unpack(keys, first + 1, math.min(first + MOST_ARGUMENTS, #keys)))
+    local found = redis_call('HMGET', hash, unpack(keys, first + 1, math.min(first + MOST_ARGUMENTS, #keys)))
     for i = 1, #found do
       records[first + i] = found[i] or ''
     end

@@ -1,0 +1,107 @@
+"""Finds the decision of each reward that names a user in place of an id.
+
+Such a reward waits in Redis until all input up to its time is in the records, and closing waits for
+it in turn. So it is matched once, and to the same decision in whatever order the input was read.
+It is then appended to that decision's record, like any other reward.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from upperhand.ledger.batch import Envelope, StoredBatch, set_waiting
+from upperhand.ledger.events import INDEXED, Events, NewEvents, rows_at, unpack
+from upperhand.ledger.judge import judge
+from upperhand.ledger.keys import record_keys
+from upperhand.ledger.session import Session
+from upperhand.ledger.step import commit
+from upperhand.ledger.user_index import heads, id_in, index_keys
+from upperhand.ledger.verdicts import DECISION
+from upperhand.store.ledger import Claim, Progress, Stale
+
+_LATEST_ENTRIES = 16
+
+
+class _Decision(NamedTuple):
+    """They sort from the earliest to the latest."""
+
+    asked: int
+    opened: int
+    id: str
+    due: int
+
+
+async def match_waiting(session: Session, claim: Claim) -> None:
+    """Matches the claim's rewards that are ready, unless another selector does it first."""
+    rewards = NewEvents.joined(list(map(_rewards_in, claim.waiting.values())))
+    times, envelope = rewards.events["time"], Envelope()
+    order = np.lexsort((rewards.events["order"], times))
+    is_ready = times[order] < claim.ready_before
+    ready = rewards.only(order[is_ready])
+    set_waiting(envelope, rewards.only(order[~is_ready]))
+    counts = Counter(ready.events["experiment"].tolist())
+    envelope.waiting_change = {number: -count for number, count in counts.items()}
+    await _match(session, ready)
+    with suppress(Stale):
+        progress = Progress(takes=list(claim.waiting))
+        if output := await commit(session, session.closing, ready, envelope, progress):
+            session.mirror.ledger.delivered(output.entry)
+
+
+def _rewards_in(content: bytes) -> NewEvents:
+    batch = msgspec.msgpack.decode(content, type=StoredBatch)
+    events = batch.records(None).events
+    events = rows_at(events, events["message"].argsort())
+    return NewEvents(events, batch.ids, batch.users)
+
+
+async def _match(session: Session, rewards: NewEvents) -> None:
+    """Gives them their decisions' ids. The others keep ids of their own, and end as unmatched."""
+    events = rewards.events
+    users, orders = index_keys(events, by_reward_id=False), index_keys(events)
+    decisions = await _decisions_under(session, events, users, orders)
+    columns = events["time"], users, orders, events["reward_id"]
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    for place, (time, user, order, reward_id) in enumerate(rows):
+        # A copy or a correction of an order goes where the order went, while that is open.
+        for key in (order, user) if reward_id else (user,):
+            if found := [one for one in decisions.get(key, ()) if one.asked <= time <= one.due]:
+                rewards.ids[place] = max(found).id
+                if reward_id:
+                    decisions.setdefault(order, set()).add(max(found))
+                    events["flags"][place] |= INDEXED
+                break
+        else:
+            events["window"][place] = 0
+
+
+async def _decisions_under(
+    session: Session, rewards: Events, users: np.ndarray, orders: np.ndarray
+) -> dict[int, set[_Decision]]:
+    """The open decisions that each key of the index leads to."""
+    mirror, has_id = session.mirror, rewards["reward_id"] > 0
+    keys = np.append(users, orders[has_id])
+    times, numbers = (np.append(rewards[n], rewards[n][has_id]) for n in ("time", "experiment"))
+    spans = list(zip(heads(keys, 0 * times), heads(keys, times + 1), strict=True))
+    entries = await mirror.store.patiently(
+        lambda: mirror.ledger.look_up(spans, _LATEST_ENTRIES), seen_by="users"
+    )
+    pairs = zip(numbers.tolist(), entries, strict=True)
+    named = list({(number, id_in(entry)) for number, own in pairs for entry in own})
+    if not named:
+        return {}
+    joined, experiments, _ = record_keys([n for n, _ in named], [id_ for _, id_ in named])
+    found = await mirror.store.patiently(lambda: mirror.ledger.read(joined), seen_by="users")
+    events, starts, _, ends, texts = unpack(experiments, found)
+    verdicts, owners, _ = judge(events, starts, ends, mirror.scales, texts)
+    places = ((events["flags"] & INDEXED > 0) & (owners >= 0)).nonzero()[0]
+    own = verdicts[["type", "record", "asked", "opened", "due"]][owners[places]].tolist()
+    decisions: dict[int, set[_Decision]] = {}
+    for key, row in zip(index_keys(rows_at(events, places)).tolist(), own, strict=True):
+        verdict_type, record, asked, opened, due = row
+        if verdict_type == DECISION:
+            decisions.setdefault(key, set()).add(_Decision(asked, opened, named[record][1], due))
+    return decisions

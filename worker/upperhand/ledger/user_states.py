@@ -1,0 +1,114 @@
+"""What Redis holds of each user of a sticky experiment: their arm, and what they have earned."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upperhand.ledger.events import Indices
+from upperhand.ledger.roster import Roster
+from upperhand.ledger.session import Session
+from upperhand.runtime.user_keys import text_keys
+
+States = NDArray[Any]
+
+STATE = np.dtype(
+    [
+        ("arm", "<u8"),  # a hash of its name, since a rebuild may number the arms anew
+        ("since", "<i8"),
+        ("until", "<i8"),
+        ("earned", "<f4"),
+        ("flags", "u1"),
+    ]
+)
+HELD_OUT, WAS_PULLED, WAS_OBSERVED = 1, 2, 4
+
+# With 14 bytes, Redis fits a key in 16.
+KEY = np.dtype([("user", "<u8"), ("experiment", "<u4"), ("salt", "<u2")])
+_BYTES = np.dtype(f"S{KEY.itemsize}")
+_SCANNED_AT_ONCE = 2000
+_arm_keys: WeakKeyDictionary[Roster, Any] = WeakKeyDictionary()
+
+
+def state_keys(names: Sequence[str], groups: Indices, users: Any, metrics: Any = 0) -> Any:
+    """The key of each user in the experiment `names[group]`. A metric has states of its own."""
+    keys, hashes = np.empty(len(users), KEY), text_keys(names)[groups]
+    keys["user"], keys["experiment"] = users, hashes & 0xFFFFFFFF
+    keys["salt"] = (hashes >> 32 ^ np.asarray(metrics, np.uint64)) & 0xFFFF
+    return keys.view(_BYTES)
+
+
+def arms_of(states: States, roster: Roster) -> Indices:
+    """The arms' numbers, or 0 for one that the roster does not have."""
+    edition, keys, numbers = _arm_keys.get(roster, (-1, None, None))
+    if edition != roster.edition:
+        numbers = (keys := text_keys(roster.names)).argsort()
+        edition, keys, numbers = _arm_keys[roster] = roster.edition, keys[numbers], numbers
+    places = keys.searchsorted(states["arm"]) % len(keys)
+    arms: Indices = numbers[places] * (keys[places] == states["arm"])
+    return arms
+
+
+async def update_states(
+    session: Session,
+    keys: Any,
+    change: Callable[[Indices, States], States],
+    expected: States | None = None,
+) -> tuple[States, States]:
+    """Replaces each state by `change(places, states)`, which is asked again where it guessed wrong.
+
+    The keys must be distinct. Returns the states as they were, and as they are now.
+    """
+    before = np.zeros(len(keys), STATE) if expected is None else expected.copy()
+    after, left, mirror = before.copy(), np.arange(len(keys)), session.mirror
+    while len(left):
+        after[left] = change(left, before[left])
+        call = keys[left].tobytes(), before[left].tobytes(), after[left].tobytes()
+        places, found = await mirror.store.patiently(
+            lambda: mirror.ledger.exchange_users(*call, (KEY.itemsize, STATE.itemsize)),  # noqa: B023
+            seen_by="users",
+        )
+        left = left[places]
+        before[left] = np.frombuffer(found, STATE)
+    return before, after
+
+
+class Sweeper:
+    """Frees the states that have expired, and those of erased users and of archived experiments."""
+
+    def __init__(self) -> None:
+        self._cursor = 0
+
+    async def sweep(self, session: Session) -> None:
+        """Looks at the next few thousand."""
+        mirror = session.mirror
+        self._cursor, found = await mirror.store.patiently(
+            lambda: mirror.ledger.scan_users(self._cursor, _SCANNED_AT_ONCE), seen_by="users"
+        )
+        if not found:
+            return
+        await mirror.freshen("users")
+        keys, states = (
+            np.frombuffer(b"".join(found), KEY),
+            np.frombuffer(b"".join(found.values()), STATE),
+        )
+        # Input that is still unread may be from before a state expired.
+        expired_before = min(session.clock(), mirror.closed_before)
+        is_unwanted = np.isin(keys["user"], session.control.state.erased)
+        if not (is_known := _are_of(keys, list(mirror.rosters))).all():
+            await mirror.store.patiently(mirror.refresh, seen_by="users")
+            is_known = _are_of(keys, list(mirror.rosters))
+        is_unwanted |= ~is_known
+        gone = (is_unwanted | (states["until"] < expired_before)).nonzero()[0]
+
+        def free(places: Indices, now: States) -> States:
+            now[is_unwanted[gone[places]] | (now["until"] < expired_before)] = 0
+            return now
+
+        await update_states(session, keys[gone].view(_BYTES), free, states[gone])
+
+
+def _are_of(keys: Any, names: Sequence[str]) -> NDArray[np.bool_]:
+    return np.isin(keys["experiment"], text_keys(names) & 0xFFFFFFFF)
