@@ -2,11 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from upperhand.config.values import Bound, Duration, Name, Section
 from upperhand.policies import POLICIES
 from upperhand.runtime import limits
+
+_Feature = bool | int | FiniteFloat | str | list[int | str]
 
 
 class Arm(Section):
@@ -14,6 +16,7 @@ class Arm(Section):
 
     name: Name
     unit_reward: float = Field(1.0, gt=0, le=limits.REWARD)
+    features: dict[str, _Feature] | None = Field(None, max_length=limits.CONTEXT_KEYS)
 
     @model_validator(mode="before")
     @classmethod
@@ -56,7 +59,8 @@ class Experiment(Section):
     arms: Annotated[list[Arm], Field(min_length=1, max_length=limits.ARMS_IN_EXPERIMENT)] | None = (
         Field(
             None,
-            description='Names, or for clicks `{ name = "d", unit_reward = 3 }`. '
+            description='Names, or tables such as `{ name = "d", features = { brand = "x" } }` '
+            'and, for clicks, `{ name = "d", unit_reward = 3 }`. '
             "Omit it to take the arms from the messages.",
         )
     )

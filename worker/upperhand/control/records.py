@@ -257,6 +257,8 @@ class TrainingRun(ControlRecord, frozen=True):
     chosen: int | None
     """The version to serve unless there is a rollback."""
     last_version: int
+    logged: int = 0
+    """How many rows the log held, by which its growth is measured."""
 
 
 class TrainingAttempt(ControlRecord, frozen=True):

@@ -121,6 +121,11 @@ class Model:
             products = np.einsum("ij,j->i", self.arm_factors, user).take(arm_rows)
         return to_reward(products, self.multiplicative)
 
+    @cached_property
+    def without_optimism(self) -> Self:
+        """The same, but with affinities that do not favour what a user has not tried."""
+        return replace(self, optimistic_factors=self.arm_factors, optimistic_means=self.arm_means)
+
     def without_users(self, keys: NDArray[np.uint64]) -> Self:
         kept = np.ones(len(self.user_keys), bool)
         rows = self.user_rows(np.asarray(keys, np.uint64))

@@ -1,6 +1,6 @@
 """From segments to a log. Training, upkeep and every command read through this one class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ _NOBODY = text_keys(sorted(filter(None, NO_USER_NAMES)))
 class LogBuilder:
     """Gives each outcome once, without expired rows, excluded periods or erased users' identity.
 
-    Rows that entered the log before `since` have expired. An erased user's rows stay, with no user.
-    `types` narrows columns as they arrive, to save memory.
+    Rows that entered the log before `since` have expired. An erased user's rows stay, with no user
+    and no context. `types` narrows columns as they arrive, by a cast or a function, to save memory.
     """
 
     def __init__(
@@ -29,14 +29,14 @@ class LogBuilder:
         columns: Sequence[str] | None,
         omissions: Omissions,
         since: int,
-        types: Mapping[str, pa.DataType] | None = None,
+        types: Mapping[str, pa.DataType | Callable[[Any], Any]] | None = None,
         only_id: str | None = None,
     ) -> None:
         self._only_id = only_id
         self._columns = list(SCHEMA.names if columns is None else columns)
         self._omissions, self._since, self._types = omissions, since, types or {}
         self._kept = list(dict.fromkeys([*self._columns, "identity"]))
-        self._erasing = bool({"user", "user_key"} & set(self._kept))
+        self._erasing = bool({"user", "user_key", "context"} & set(self._kept))
         self._nameless = np.union1d(omissions.erased, _NOBODY)
         self._needed = {*self._kept, "entered"}
         self._needed |= {"user_key"} if self._erasing else set()
@@ -59,7 +59,8 @@ class LogBuilder:
             table = without_users(table, self._nameless)
         table = table.select(self._kept)
         for name, narrow in self._types.items():
-            table = _with(table, name, table[name].cast(narrow))
+            column = table[name]
+            table = _with(table, name, narrow(column) if callable(narrow) else column.cast(narrow))
         self._parts.append(table if wanted.all() else table.filter(wanted))
 
     def finish(self) -> pa.Table:
@@ -103,7 +104,7 @@ def _first_sightings(part: pa.Table, repeated: NDArray[np.uint64], seen: Any) ->
 
 
 def without_users(table: pa.Table, erased: NDArray[np.uint64]) -> pa.Table:
-    """The rows of these users lose their user. Returns `table` itself if it has no such row."""
+    """These users' rows lose their user and context. Returns `table` itself if it has none."""
     if not len(erased):
         return table
     keys = table["user_key"].to_numpy()
@@ -113,8 +114,8 @@ def without_users(table: pa.Table, erased: NDArray[np.uint64]) -> pa.Table:
     gone = np.zeros(len(table), bool)
     gone[rows] = True
     table = _with(table, "user_key", pa.array(np.where(gone, np.uint64(NO_USER), keys)))
-    if "user" in table.column_names:
-        table = _with(table, "user", table["user"].take(pa.array(np.arange(len(table)), mask=gone)))
+    for name in {"user", "context"}.intersection(table.column_names):
+        table = _with(table, name, table[name].take(pa.array(np.arange(len(table)), mask=gone)))
     return table
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Meta
 
+from upperhand.context.packing import pack, unpack
 from upperhand.messages import (
     Context,
     Outcome,
@@ -50,7 +51,7 @@ _FIELDS: dict[str, tuple[pa.DataType, Any]] = {
     "selected": (_CODED, _Name | None),
     "imported": (pa.bool_(), bool),
     "unprompted": (pa.bool_(), bool),
-    "context": (pa.string(), Context | None),  # as JSON
+    "context": (pa.binary(), Context | None),  # as MessagePack
     "sticky": (pa.bool_(), bool),
     "suggested": (_CODED, _Name | None),
     "metrics": (pa.map_(pa.string(), pa.float64()), _Metrics | None),
@@ -167,10 +168,10 @@ def _table(fields: dict[str, list[Any]], times: Any, entered: Any) -> pa.Table:
         "user_key": user_keys(fields["user"]),
     }
     if any(contexts := fields["context"]):
-        texts = [msgspec.json.encode(context) if context else None for context in contexts]
-        columns["context"] = pa.array(texts, pa.string())
+        packed = [pack(context) if context else None for context in contexts]
+        columns["context"] = pa.array(packed, pa.binary())
     else:
-        columns["context"] = pa.nulls(len(times), pa.string())
+        columns["context"] = pa.nulls(len(times), pa.binary())
     for name in _FIELDS.keys() - columns.keys():
         arrow_type = SCHEMA.field(name).type
         if arrow_type == _CODED:
@@ -190,6 +191,6 @@ def outcomes_of(experiment: str, table: pa.Table) -> list[Outcome]:
     rows = pa.table(columns).to_pylist()
     for row in rows:
         row["time"] = to_time(row["time"])
-        row["context"] = row["context"] and msgspec.json.decode(row["context"])
+        row["context"] = row["context"] and unpack(row["context"])
         row["metrics"] = dict(row["metrics"]) if row["metrics"] else None
     return [Outcome(experiment, **row) for row in rows]

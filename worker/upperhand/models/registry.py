@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from upperhand.control.follower import ControlFollower
 from upperhand.control.records import ModelBlob, ModelVersion
 from upperhand.control.writer import write_control
-from upperhand.factorization import Model
 from upperhand.log.reading import expiry
 from upperhand.models import blobs
+from upperhand.models.personal import PersonalModel
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.health import health
 from upperhand.store.connection import Store
@@ -152,6 +152,7 @@ class ModelRegistry:
 
 def _without_users(data: bytes, erased: NDArray[np.uint64]) -> bytes:
     """Returns `data` itself if the model has none of these users."""
-    if len(erased) and ((model := Model.from_bytes(data)).user_rows(erased) >= 0).any():
-        return model.without_users(erased).to_bytes()
-    return data
+    if not len(erased):
+        return data
+    model = PersonalModel.from_bytes(data)
+    return data if (smaller := model.without_users(erased)) is model else smaller.to_bytes()

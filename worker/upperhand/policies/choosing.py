@@ -6,6 +6,7 @@ from importlib import import_module
 from types import ModuleType
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upperhand.policies.evidence import Evidence
 from upperhand.policies.inputs import (
@@ -14,6 +15,7 @@ from upperhand.policies.inputs import (
     Choices,
     Counter,
     Eligibility,
+    Ints,
     Rules,
     Statistics,
 )
@@ -60,6 +62,10 @@ def choose(rules: Rules, statistics: Statistics, batch: Batch, rng: np.random.Ge
     return Choices(menus.arm, menus.propensity, affinity)
 
 
+def _alike(rows: Ints, arms: Ints) -> NDArray[np.float32]:
+    return np.ones((len(rows), len(arms)), np.float32)
+
+
 def warm_up(
     policies: Iterable[str] = POLICIES, *, eligibility: bool = True, personal: bool = True
 ) -> None:
@@ -71,9 +77,7 @@ def warm_up(
         lists = Eligibility(np.zeros(2, np.int32), np.zeros(0, np.int32), np.zeros(1, np.bool_))
         batches.append(Batch(1, eligibility=lists))
     if personal:
-        batches.append(
-            Batch(1, affinity=lambda rows, arms: np.ones((len(rows), len(arms)), np.float32))
-        )
+        batches += [Batch(1, affinity=_alike), Batch(1, affinity=_alike, optimism=_alike)]
     for name in policies:
         for batch in batches:
             choose(Rules(name), statistics, batch, np.random.default_rng())

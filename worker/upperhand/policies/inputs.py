@@ -105,6 +105,8 @@ class Batch:
     eligibility: Eligibility | None = None
     holdout: Flags | None = None
     affinity: Affinity | None = None
+    optimism: Affinity | None = None
+    """The affinities raised by the model's own doubt. Choices go by these, if there are any."""
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from upperhand.policies import contextual
 from upperhand.policies.inputs import NO_ARM, Batch, Floats, Ints, Rules, Statistics
 from upperhand.policies.menus import Menus, candidates, scratch, settle
 from upperhand.policies.ucb import bounds, narrow, weigh
@@ -34,7 +35,15 @@ def pick(rules: Rules, statistics: Statistics, menus: Menus, batch: Batch) -> ND
     for first in range(0, batch.size if len(pool) else 0, rows_at_once):
         rows = np.arange(first, min(first + rows_at_once, batch.size), dtype=np.int32)
         affinity = np.ascontiguousarray(batch.affinity(rows, pool), np.float32)
-        _pick(menus, *state, crowd, pool, first, affinity, used, *scratch(menus))
+        if batch.optimism is None:
+            _pick(menus, *state, crowd, pool, first, affinity, used, *scratch(menus))
+        else:
+            optimism = np.ascontiguousarray(batch.optimism(rows, pool), np.float32)
+            exposure, shared = crowd * state.answer_rate, contextual.SHARED_DOUBT
+            contextual.pick(
+                menus, state.mean, state.upper, state.weight, exposure, shared,
+                pool, first, affinity, optimism, used, *scratch(menus),
+            )  # fmt: skip
     return used
 
 

@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 
 from upperhand import factorization
 from upperhand.config import Experiment
+from upperhand.control.arm_features import Features
 from upperhand.control.records import Findings
 from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.positions import POSITION_COLUMNS, position_exposure
@@ -28,6 +29,7 @@ from upperhand.evaluation.report import LIFT_COLUMNS, lift_of
 from upperhand.factorization import Rows, Settings
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
+from upperhand.models.personal import PersonalModel
 from upperhand.runtime.errors import UpperhandError
 from upperhand.runtime.user_keys import NO_USER
 
@@ -45,6 +47,9 @@ class Job(msgspec.Struct):
     """Rows that entered the log before this time have expired."""
     erased: bytes
     periods: tuple[tuple[int, int], ...]
+    features: Features = {}
+    sample: list[bytes] = []
+    """Some of the segments, which show what the contexts hold before the others come."""
 
 
 def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
@@ -54,8 +59,18 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     columns |= {"propensity"} if settings.method == "ips" else set()
     columns |= set(LIFT_COLUMNS) if experiment.holdout else set()
     columns |= set(POSITION_COLUMNS) if experiment.slate else set()
-    narrow = dict.fromkeys(columns & {"reward", "propensity", "affinity"}, pa.float32())
-    omissions = Omissions(np.frombuffer(job.erased, np.uint64), job.periods)
+    omissions, context = Omissions(np.frombuffer(job.erased, np.uint64), job.periods), None
+    if experiment.context or job.features:
+        from upperhand.trainer.context_job import ContextJob
+
+        context = ContextJob(experiment, job.sample, omissions, job.since)
+        job.sample.clear()
+        columns |= context.columns
+    narrow: dict[str, Any] = dict.fromkeys(
+        columns & {"reward", "propensity", "affinity"}, pa.float32()
+    )
+    if context:
+        narrow["context"] = context.narrow
     builder = LogBuilder(sorted(columns), omissions, job.since, narrow)
     for value in segments:
         builder.add_segment(value)
@@ -65,19 +80,29 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     bounds = {"low": lift.low, "estimate": lift.difference, "high": lift.high} if lift else {}
     if (exposure := position_exposure(log, experiment.reward_type == "rating")) is not None:
         log = log.append_column("exposure", pa.array(exposure))
+    learned = context.train(log, job.features) if context else None
     keys, batches = pc.unique(log["user_key"]), deque(log.to_batches())
     del log
     rows = _rows(batches, keys, settings)
     training = factorization.train(rows, settings, np.random.default_rng())
+    model, reason, count = PersonalModel(training.model), training.reason, len(rows)
+    verdict: Any = training
+    if learned:
+        model = learned.joined(training.model)
+        if learned.training.model or training.score is None:
+            verdict = learned.training
+        reason = learned.training.reason + f"; by user, {reason}" * bool(count)
+        count = learned.rows
+    data = model.to_bytes()
     findings = Findings(
-        "served" if training.model else "skipped" if training.score is None else "not_better",
-        training.reason,
-        len(rows),
-        training.score,
-        training.baseline_score,
+        "served" if data else "skipped" if verdict.score is None else "not_better",
+        reason,
+        count,
+        verdict.score,
+        verdict.baseline_score,
         {bound: value for bound, value in bounds.items() if value is not None},
     )
-    return findings, training.model.to_bytes() if training.model else b""
+    return findings, data
 
 
 def _sampled_lift(log: pa.Table, experiment: Experiment) -> Lift | None:

@@ -1,7 +1,9 @@
 """One partition of the trainer's table."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from itertools import accumulate
 
 import msgspec
 import pyarrow as pa
@@ -12,6 +14,8 @@ from upperhand.log.builder import LogBuilder, without_users
 from upperhand.log.omissions import Omissions
 from upperhand.log.segments import POSITION_KEY, Position, Segment
 from upperhand.streaming.table import Moved, Table
+
+SAMPLED = 64
 
 
 class LogPartition:
@@ -46,6 +50,16 @@ class LogPartition:
             if (value := self._table.read(self.number, segment.key)) is None:
                 raise Moved  # a rewrite that was under way, or another trainer's, has replaced it
             yield value
+
+    def count_rows(self, experiment: str) -> int:
+        return sum(segment.rows for segment in self.segments.get(experiment, ()))
+
+    def sample(self, experiment: str) -> list[bytes]:
+        """The segments that hold evenly spaced rows of the log, its last row among them."""
+        held = sorted(self.segments.get(experiment, ()), key=lambda own: (own.newest, own.offset))
+        ends = list(accumulate(segment.rows for segment in held))
+        rows = (ends[-1] * place / SAMPLED for place in range(1, SAMPLED + 1)) if held else ()
+        return list(self.values({held[bisect_left(ends, row)] for row in rows}))
 
     def rows(self, wanted: Collection[Segment], since: int) -> pa.Table:
         """Those that have not expired. Excluded periods stay, since they can be readmitted."""

@@ -5,7 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
 from upperhand.config import Experiment
+from upperhand.context import has_outgrown
+from upperhand.control.arm_features import arm_features
 from upperhand.control.follower import ControlFollower
 from upperhand.control.model_history import ModelHistory
 from upperhand.control.records import (
@@ -116,7 +121,7 @@ class Scheduler:
         # A first run on half an import would stand for a whole period.
         longest = min(experiment.retrain_every * 1000, _LONGEST_WAIT)
         arriving = now - partition.position.time < _QUIET and now - due.since < longest
-        if arriving and not history.run and not history.retrain_is_wanted:
+        if arriving and not (history.run or history.retrain_is_wanted or experiment.context):
             return False
         return partition.position.offset >= due.end
 
@@ -126,6 +131,8 @@ class Scheduler:
             return True
         if not history.run:
             return bool(partition.segments.get(name))
+        if experiment.context and has_outgrown(partition.count_rows(name), history.run.logged):
+            return True
         last = max(history.run.time, self._found_unchanged.get(name, 0))
         if now < last + experiment.retrain_every * 1000:
             return False
@@ -141,7 +148,11 @@ class Scheduler:
         newest = max((segment.newest for segment in held), default=0)
         offset = max((segment.offset for segment in held), default=0)
         omissions = f"{len(control.erased)} {hash(control.excluded_periods)}"
-        return f"{newest} {offset} {omissions} {experiment.method} {experiment.holdout}"
+        found = f"{newest} {offset} {omissions} {experiment.method} {experiment.holdout}"
+        if (features := arm_features(control, name)) or experiment.context:
+            inputs = msgspec.json.encode([experiment.context, features], order="sorted")
+            found += f" {xxh3_64_hexdigest(inputs)}"
+        return found
 
     async def _train(self, name: str, experiment: Experiment) -> None:
         history, started = self._control.history(name), self._clock()
@@ -150,7 +161,8 @@ class Scheduler:
         fatal = max(history.unfinished_attempts - is_own, 0)
         if fatal >= MOST_ATTEMPTS:
             reason = f"the trainer stopped during {fatal} runs in a row; it may need more memory"
-            await self._record(name, started, Findings("failed", reason))
+            logged = partition.count_rows(name) if (partition := self._intake.home(name)) else 0
+            await self._record(name, started, Findings("failed", reason), logged=logged)
             return
         # This is written first, since a trainer that is killed for memory gets no later chance.
         attempt = TrainingAttempt(name, started, fatal + 1, self._due[name].request)
@@ -159,19 +171,28 @@ class Scheduler:
 
         if not (partition := self._intake.home(name)):
             raise Moved
+        logged = partition.count_rows(name)
         fingerprint = self._fingerprint(name, experiment, partition)
         job = Job(
             experiment.model_dump(exclude={"arms"}),
             expiry(self._clients.config, self._clock),
             self._control.erased.tobytes(),
             self._control.excluded_periods,
+            arm_features(self._control, name),
+            partition.sample(name) if experiment.context else [],
         )
         with self._intake.reading(name) as segments:
             await self._process.send(job, segments)
-        await self._record(name, started, *await self._process.answer(), fingerprint)
+        await self._record(name, started, *await self._process.answer(), fingerprint, logged)
 
     async def _record(
-        self, name: str, started: int, findings: Findings, model: bytes = b"", fingerprint: str = ""
+        self,
+        name: str,
+        started: int,
+        findings: Findings,
+        model: bytes = b"",
+        fingerprint: str = "",
+        logged: int = 0,
     ) -> None:
         seconds = (self._clock() - started) / 1000
         version = await patiently(lambda: self._store(name, started, findings, model))
@@ -191,6 +212,7 @@ class Scheduler:
             last_success=(before.last_success if before else None) if failed else started,
             chosen=chosen,
             last_version=max(history.last_version, chosen or 0),
+            logged=logged,
         )
         records: list[ControlRecord] = [version, run] if version else [run]
         finished = [history.attempt] if history.attempt and history.attempt.time <= started else []
