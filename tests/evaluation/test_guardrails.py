@@ -77,7 +77,7 @@ def test_with_no_events_nothing_is_blamed_or_suspected():
 
 
 def test_a_favourite_is_suspected_until_it_has_been_compared_enough():
-    alone, together = [(10_000, 100), (100, 1)], [(10_000, 100), (10_000, 100)]
+    alone, together = [(10_000, 100), (0, 0)], [(10_000, 100), (10_000, 100)]
     for batches, suspected in ([alone], [True, False]), ([alone, together], [False, False]):
         harm = find_harm(evidence_of(*batches), UNSUBSCRIBE, np.ones(2, bool))
         assert (harm.suspected.tolist(), harm.floor) == (suspected, any(suspected))

@@ -15,6 +15,7 @@ import numpy as np
 from upperhand.config import Metric
 from upperhand.evaluation.sequential import ERROR_RATE
 from upperhand.policies import Evidence
+from upperhand.policies.evidence import spread_of
 from upperhand.policies.inputs import Flags, Floats
 from upperhand.policies.periods import COUNT, REWARD, SQUARES
 from upperhand.policies.rewards import dispersion_of, scatter
@@ -30,7 +31,7 @@ POOLED_EVENTS = 10.0  # how much all arms' dispersion weighs against one side's 
 # arm is suspected until it is known to be less than `GRAVE` times beyond its tolerance.
 GRAVE, CLEARED_AT = 1.4, 2.0  # the second is in standard errors
 STARVED = 0.45  # the other side's share of the traffic, as the arm's pulls met it
-FEWEST_EVENTS = 5.0
+FEWEST_EVENTS = 5.0  # so that a metric which nobody sends costs nothing
 MOST_ARMS_SPLIT = 10  # an even split of more arms would give a baseline arm too little
 
 
@@ -78,6 +79,7 @@ def find_harm(
     began = np.r_[0.0, evidence.periods.ends[:-1]][:, None]
     counted = (began >= (0.0 if since is None else since)) & tested
     shared = counted & (own[-1] > 1e-6) & (other[-1] > 1e-6)
+    all_events = ((own[REWARD] + other[REWARD]) * counted).sum(axis=0)
     own, other = own * shared, other * shared
 
     noise = _noise(own[:-1].sum(axis=1), other[:-1].sum(axis=1))
@@ -95,8 +97,8 @@ def find_harm(
     information = (both * chance * (1.0 - chance)).sum(axis=0)
     suspected = (
         ((own[COUNT] * (1.0 - share)).sum(axis=0) < STARVED * (cells[COUNT] * counted).sum(axis=0))
-        & (both.sum(axis=0) >= FEWEST_EVENTS)
-        & (excess + CLEARED_AT * np.sqrt(information) > math.log(GRAVE) * information)
+        & (all_events >= FEWEST_EVENTS * spread_of(cells[: SQUARES + 1].sum(axis=1))[0])
+        & (excess + CLEARED_AT * np.sqrt(information) >= math.log(GRAVE) * information)
         & (baseline is None or bool(in_play[baseline] and playing <= MOST_ARMS_SPLIT))
     )
     # This leaves the other side as many pulls as the favourite.
