@@ -3,13 +3,23 @@ import sys
 from pathlib import Path
 
 from benchmarks import service
-from benchmarks.service import commands, footprint, growth, latency, ranking, routes, throughput
+from benchmarks.service import (
+    commands,
+    footprint,
+    formats,
+    growth,
+    latency,
+    ranking,
+    routes,
+    throughput,
+)
 from benchmarks.service.figures import report, run
 from benchmarks.service.rig import Rig, broker
 
 SECTIONS = {
     "backlog": throughput.BACKLOG,
     "variants": throughput.OTHER_INPUTS,
+    "formats": formats.PARTS,
     "latency": latency.PARTS,
     "footprint": footprint.PARTS,
     "http": routes.PARTS | ranking.PARTS,

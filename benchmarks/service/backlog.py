@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.service import contenders
 from benchmarks.service.figures import expect
 from benchmarks.service.rig import PARTITIONS, cores_used, cpu_seconds, settle
-from benchmarks.service.traffic import MAPPED_TOPIC, held_back, mapped_inputs
+from benchmarks.service.traffic import MAPPED_TOPIC, held_back
 from upperhand.factorization import Model
 from upperhand.runtime.user_keys import user_keys
 from upperhand.store.connection import Store
@@ -65,7 +65,7 @@ def drain(rig, shape, count, start=None, *, closes=True, nudge=None, partitions=
     with rig.service(shape.settings(window), partitions) as service:
         if shape.mapped:
             service.add_topic(MAPPED_TOPIC)
-            service.settings["inputs"] = mapped_inputs(service.topic(MAPPED_TOPIC))
+            shape.add_inputs(service)
             service.save()
         if shape.personal:
             asyncio.run(publish_model(service.config, shape))

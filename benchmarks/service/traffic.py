@@ -86,8 +86,14 @@ class Shape:
             message["arm"] = shown
         if self.mapped:
             nested = {"event": {"type": kind}, "context": message, "page": "/home"}
-            return MAPPED_TOPIC, encode(nested), str(decision.id)
+            return MAPPED_TOPIC, self.serialize(nested), str(decision.id)
         return f"{kind}s", encode(message), str(decision.id)
+
+    def serialize(self, event):
+        return encode(event)
+
+    def add_inputs(self, service):
+        service.settings["inputs"] = mapped_inputs(service.topic(MAPPED_TOPIC))
 
     def interleaved(self, decisions):
         """Lists of records, each of which must be in Kafka before the next is sent."""

@@ -133,7 +133,8 @@ def test_json_is_read_behind_a_schema_registrys_prefix_or_a_byte_order_mark():
     values = FRAME + one, FRAME + b" [%s]" % one, b"\xef\xbb\xbf" + one, FRAME + b"\x02e\x021"
     for inbox in decode("rewards", *values), mapped(*values, fields={}):
         assert inbox.rewards.messages == [Reward("e", "1")] * 3
-        assert reasons(inbox) == ["the message has a schema registry's prefix, but no JSON"]
+        [reason] = reasons(inbox)
+    assert "a schema registry's prefix, but no JSON" in reason
 
 
 def test_a_list_cannot_multiply_into_more_than_the_limits():

@@ -9,9 +9,11 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from tests.managed.issuer import Issuer
 from tests.managed.operator import Operator
 from tests.managed.redis_deployments import DEPLOYMENTS, PASSWORD
 from upperhand import local
+from upperhand.local.kafka import JVM_OPTIONS
 
 
 def plain_authority():
@@ -72,7 +74,12 @@ def pki(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def broker(pki):
+def issuer(tmp_path_factory):
+    return Issuer(tmp_path_factory.mktemp("issuer"))
+
+
+@pytest.fixture(scope="package")
+def broker(pki, issuer):
     """Any account may do anything, but `limited`, which may do what its ACLs say.
 
     As Kafka does by default, it creates any topic that a client asks for.
@@ -96,9 +103,12 @@ def broker(pki):
         key = f"listener.name.{listener}.{{}}.sasl.jaas.config".format
         settings[key("plain")] = jaas("plain.Plain", accounts)
         settings[key("scram-sha-256")] = settings[key("scram-sha-512")] = jaas("scram.Scram", "")
+    settings |= issuer.broker_settings("oauth")
     listeners = {"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_PLAINTEXT", "SASLTLS": "SASL_SSL"}
     scram = [f"--add-scram=SCRAM-SHA-{n}=[name=app,password={PASSWORD}]" for n in (256, 512)]
-    with local.Kafka(settings, listeners=listeners, format_options=scram) as server:
+    listeners["OAUTH"] = "SASL_SSL"
+    options = {"format_options": scram, "jvm_options": [*JVM_OPTIONS, issuer.jvm_option]}
+    with local.Kafka(settings, listeners=listeners, **options) as server:
         yield server
 
 

@@ -15,7 +15,7 @@ from pydantic_settings import (
 )
 
 from upperhand.config.experiments import Experiment
-from upperhand.config.inputs import Input
+from upperhand.config.inputs import Input, check_formats
 from upperhand.config.kafka import Kafka
 from upperhand.config.servers import Http, Log, Redis
 from upperhand.config.values import Duration, Name, TopicName
@@ -103,6 +103,7 @@ class Config(BaseSettings):
                 raise ValueError(f"inputs.{index}.experiment: {source.experiment!r} is unknown")
             if source.topic in self.topics:
                 raise ValueError(f"inputs.{index}.topic: {source.topic} is Upperhand's own topic")
+        check_formats(self.inputs, self.kafka)
         return self
 
     @classmethod

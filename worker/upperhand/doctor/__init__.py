@@ -10,6 +10,7 @@ from upperhand.doctor.finding import Finding
 from upperhand.doctor.inputs import check_inputs
 from upperhand.doctor.kafka import check_kafka
 from upperhand.doctor.redis import check_ledger, check_redis
+from upperhand.doctor.registry import check_registry
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.store.connection import Store
 from upperhand.store.inspection import inspect_redis
@@ -24,6 +25,9 @@ async def examine(config: Config) -> AsyncIterator[Finding]:
     """Goes on past a server that does not answer, so that one run finds all that it can."""
     for finding in _check_machine(config):
         yield finding
+
+    if config.kafka.schema_registry:
+        yield await check_registry(config)
 
     had_ledger = False
     try:

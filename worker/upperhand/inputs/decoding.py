@@ -18,13 +18,16 @@ from upperhand.inputs.checks import (
     check_shape,
     may_hold_long_integer,
 )
-from upperhand.inputs.mapping import TopicMapping
-from upperhand.inputs.records import envelope_bytes, unpack
+from upperhand.inputs.framed import FramedMapping, schema_ids
+from upperhand.inputs.layouts import TabSeparated
+from upperhand.inputs.mapping import JsonMapping, LayoutMapping
+from upperhand.inputs.records import envelope_bytes, is_tombstone, unpack
 from upperhand.inputs.values import M, MessageReader
 from upperhand.messages import Impression, Message, Rejected, Request, Reward
 from upperhand.runtime import limits
 from upperhand.runtime.throttle import Throttle
 from upperhand.streaming.runs import Partition, Record, Run
+from upperhand.streaming.schema_registry import SchemaRegistry
 
 _value, _key, _headers = attrgetter("value"), attrgetter("key"), attrgetter("headers")
 _PAYLOAD_BYTES = 256 * 1024
@@ -116,11 +119,23 @@ class Decoder:
             config.topics.rewards: MessageReader(Reward),
         }
         self._mapped = {
-            topic: TopicMapping([source for source in config.inputs if source.topic == topic])
-            for topic in {source.topic for source in config.inputs}
+            topic: _mapping(config, topic) for topic in {s.topic for s in config.inputs}
         }
+        self.schemas = {t: m.schemas for t, m in self._mapped.items() if type(m) is FramedMapping}
+        """Of each topic that needs the registry."""
+
+    async def fetch_schemas(self, runs: Mapping[Partition, Run]) -> None:
+        """Raises `Unreachable`."""
+        for partition, run in runs.items():
+            if schemas := self.schemas.get(partition.topic):
+                await schemas.settle(schema_ids(run.records))
+
+    def as_json(self, topic: str, value: bytes) -> bytes:
+        """A record's value, or a rejection's payload, as JSON if it was not. Raises `Unusable`."""
+        return mapping.as_json(value) if (mapping := self._mapped.get(topic)) else value
 
     def decode(self, runs: Mapping[Partition, Run]) -> Inbox:
+        """The records' schemas must be settled, by `fetch_schemas` or by `hold_back_unreadable`."""
         inbox = Inbox()
         for partition, run in runs.items():
             if run.records:
@@ -140,7 +155,19 @@ class Decoder:
             inbox.pile_of(reader.message_type).add(messages, records, partition)
 
     def _read_mapped(self, inbox: Inbox, partition: Partition, records: list[Record]) -> None:
-        _read_each(inbox, partition, records, self._mapped[partition.topic].read)
+        mapping = self._mapped[partition.topic]
+        if None in map(_value, records):
+            records = [record for record in records if not is_tombstone(record)]
+        _read_each(inbox, partition, records, mapping.read, type(mapping) is JsonMapping)
+
+
+def _mapping(config: Config, topic: str) -> JsonMapping | LayoutMapping | FramedMapping:
+    sources = [source for source in config.inputs if source.topic == topic]
+    if sources[0].needs_registry:
+        return FramedMapping(sources, SchemaRegistry(config.kafka))
+    if sources[0].format == "tsv":
+        return LayoutMapping(sources, TabSeparated())
+    return JsonMapping(sources)
 
 
 def _all_at_once(reader: MessageReader[M], values: list[bytes]) -> list[M] | None:
@@ -162,12 +189,14 @@ def _read_each(
     partition: Partition,
     records: list[Record],
     read: Callable[[bytes], Iterable[Message]],
+    is_json: bool = True,
 ) -> None:
     piles = {each: inbox.pile_of(each) for each in (Request, Impression, Reward)}
     for whole in records:
         try:
-            value = whole.value
-            parts = ((whole, value),) if value and value[0] == _OPENING_BRACE else unpack(whole)
+            value = whole.value or b""
+            is_one = not is_json or (value and value[0] == _OPENING_BRACE)
+            parts = ((whole, value),) if is_one else unpack(whole)
         except Unusable as error:
             inbox.reject(error, whole, partition)
             continue

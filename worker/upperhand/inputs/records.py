@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import msgspec
 
 from upperhand.inputs.checks import Unusable, decode_one
+from upperhand.inputs.framing import ID_END
 from upperhand.runtime import limits
 from upperhand.streaming.runs import Headers, Partition, Record
 
 _LIST = msgspec.json.Decoder(list[msgspec.Raw])
-# A zero, and the schema's id in four bytes.
-_REGISTRY_PREFIX = 5
 
 
 class TooManyMessages(Unusable):
@@ -39,12 +38,7 @@ def origin_of(record: Record, partition: Partition) -> str:
 
 def unpack(record: Record) -> list[tuple[Record, bytes]]:
     """Each message's JSON, and the record that stands for it. Raises `Unusable`."""
-    value = record.value or b""
-    if value.startswith(b"\0"):
-        value = value[_REGISTRY_PREFIX:]
-        if not value.lstrip().startswith((b"{", b"[")):
-            raise Unusable("malformed", "the message has a schema registry's prefix, but no JSON")
-    value = value.removeprefix(codecs.BOM_UTF8)
+    value = without_prefix(record.value or b"")
     if not is_list(value):
         return [(record, value)]
     items = split_list(value)
@@ -53,6 +47,23 @@ def unpack(record: Record) -> list[tuple[Record, bytes]]:
         raise Unusable("too_large", f"the key and headers, once a message, exceed {most} bytes")
     shared = record.offset, record.timestamp, record.timestamp_type, record.key, record.headers
     return [(ListItem(*shared, item, place), item) for place, item in enumerate(items)]
+
+
+def without_prefix(value: bytes) -> bytes:
+    """Raises `Unusable`."""
+    if value.startswith(b"\0"):
+        value = value[ID_END:]
+        if not value.lstrip().startswith((b"{", b"[")):
+            advice = "for Avro or Protobuf, set the input's format"
+            raise Unusable(
+                "malformed", f"the message has a schema registry's prefix, but no JSON; {advice}"
+            )
+    return value.removeprefix(codecs.BOM_UTF8)
+
+
+def is_tombstone(record: Record) -> bool:
+    """It deletes its key from a compacted topic. A record that could not be read has no key."""
+    return record.value is None and record.key is not None
 
 
 def is_list(value: bytes) -> bool:

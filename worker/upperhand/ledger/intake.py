@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from upperhand.config import Config
 from upperhand.inputs.arrivals import Arrivals
+from upperhand.inputs.checks import Unusable
 from upperhand.inputs.decoding import Decoder, Inbox, Pile
 from upperhand.inputs.starts import drop_before_start
 from upperhand.ledger.admission import admit
@@ -38,11 +40,11 @@ class Intake:
     """Decodes, checks and drafts, for the selector and for a rebuild alike."""
 
     def __init__(self, config: Config, chooser: Chooser, arrivals: Arrivals) -> None:
-        self._config, self._decoder = config, Decoder(config)
+        self._config, self.decoder = config, Decoder(config)
         self._chooser, self._arrivals = chooser, arrivals
 
     async def decode(self, session: Session, runs: Mapping[Partition, Run]) -> Inbox:
-        inbox = self._decoder.decode(runs)
+        inbox = self.decoder.decode(runs)
         drop_before_start(inbox, runs, session.control.state, self._arrivals.topic_ids)
         await admit(inbox, session)
         if session.overloaded:
@@ -75,7 +77,9 @@ class Intake:
             set_waiting(envelope, by_user)
 
         new = NewEvents.joined(parts)
-        envelope.rejected = [encode(_without_erased(r, session)) for r in inbox.rejected]
+        envelope.rejected = [
+            encode(_without_erased(r, session, self.decoder)) for r in inbox.rejected
+        ]
         hide_erased(new, session, envelope)
         if not answering:
             new.events["arm"][: envelope.answered] = 0
@@ -143,13 +147,16 @@ def _envelope_of(requests: Pile[Request]) -> Envelope:
     return envelope
 
 
-def _without_erased(rejected: Rejected, session: Session) -> Rejected:
+def _without_erased(rejected: Rejected, session: Session, decoder: Decoder) -> Rejected:
     """A message that cannot be read has no known user, so any of its values may be one."""
     if len(session.control.state.erased):
-        text = b64decode(rejected.payload_base64).decode(errors="replace")
-        values: list[str | None] = [_unescaped(a or b) for a, b in _JSON_VALUES.findall(text)]
-        if session.without_erased(values) is not values:
-            rejected.payload_base64, rejected.truncated = "", True
+        with suppress(Unusable):  # Bytes that do not fit their schema may name anyone.
+            event = decoder.as_json(rejected.topic, b64decode(rejected.payload_base64))
+            found = _JSON_VALUES.findall(event.decode(errors="replace"))
+            values: list[str | None] = [_unescaped(a or b) for a, b in found]
+            if session.without_erased(values) is values:
+                return rejected
+        rejected.payload_base64, rejected.truncated = "", True
     return rejected
 
 

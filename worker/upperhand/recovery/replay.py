@@ -110,6 +110,7 @@ class Replay:
 
     async def _step(self, partition: Partition, records: list[Record], answering: bool) -> None:
         session, run = self._session, Run(records[0].offset, records[-1].offset + 1, records)
+        await self._intake.decoder.fetch_schemas({partition: run})
         inbox = await self._intake.decode(session, {partition: run})
         pile: Pile[Any]
         for pile in inbox.requests, inbox.impressions, inbox.rewards:

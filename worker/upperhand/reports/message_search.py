@@ -13,6 +13,7 @@ from upperhand.config import Config
 from upperhand.inputs.checks import DECODING_ERRORS, Unusable
 from upperhand.inputs.decoding import Decoder, Pile
 from upperhand.inputs.paths import dig
+from upperhand.inputs.records import without_prefix
 from upperhand.messages import Rejected, Selection, to_time
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Record, Run
@@ -57,7 +58,8 @@ class MessageSearch:
         found: list[FoundMessage] = []
         decoder = Decoder(self._config)
         async for partition, records in self._scan(self._config.input_topics, period, self._needle):
-            inbox = decoder.decode({partition: Run(0, 0, records)})
+            await decoder.fetch_schemas(runs := {partition: Run(0, 0, records)})
+            inbox = decoder.decode(runs)
             pile: Pile[Any]
             for pile in inbox.requests, inbox.impressions, inbox.rewards:
                 for message, record in zip(pile.messages, pile.records, strict=True):
@@ -72,7 +74,7 @@ class MessageSearch:
                 with suppress(Unusable, *DECODING_ERRORS):
                     rejected = msgspec.json.decode(record.value or b"", type=Rejected)
                     place = rejected.topic, rejected.partition, rejected.offset
-                    if place not in by_place and self._names_us(rejected):
+                    if place not in by_place and self._names_us(rejected, decoder):
                         by_place[place] = FoundMessage(
                             to_time(record.timestamp), "message", *place, {}
                         )
@@ -84,17 +86,19 @@ class MessageSearch:
     def _is_ours(self, message: Any) -> bool:
         return (str(message.experiment), str(message.id)) == self._names
 
-    def _names_us(self, rejected: Rejected) -> bool:
+    def _names_us(self, rejected: Rejected, decoder: Decoder) -> bool:
         """By the paths of any input of its topic, or else by our own fields."""
-        document = msgspec.json.decode(b64decode(rejected.payload_base64))
+        text = decoder.as_json(rejected.topic, b64decode(rejected.payload_base64))
+        document = msgspec.json.decode(without_prefix(text))
         inputs = [
             (s.experiment, s.fields) for s in self._config.inputs if s.topic == rejected.topic
         ]
         for fixed, paths in inputs or [(None, {})]:
-            experiment, id_ = (
-                dig(paths.get(name, name))(document) for name in ("experiment", "id")
+            experiments, ids = (
+                [str(dig(path)(document)) for path in paths.get(name, [name])]
+                for name in ("experiment", "id")
             )
-            if (str(fixed or experiment), str(id_)) == self._names:
+            if self._names[0] in ([fixed] if fixed else experiments) and self._names[1] in ids:
                 return True
         return False
 
@@ -104,8 +108,11 @@ class MessageSearch:
         reader, (since, until) = self._reader, period
         if not (partitions := await reader.partitions(topics)):
             return
+        binary = {source.topic for source in self._config.inputs if source.needs_registry}
         start = await reader.offsets_at(partitions, since or 0)
         end = None if until is None else await reader.offsets_at(partitions, until)
         async for partition, records in reader.scan(start, end):
-            if found := [record for record in records if needle in (record.value or b"")]:
+            # Avro and Protobuf do not write a number as its digits.
+            own = b"" if partition.topic in binary else needle
+            if found := [record for record in records if own in (record.value or b"")]:
                 yield partition, found

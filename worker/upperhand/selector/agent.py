@@ -16,6 +16,7 @@ from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
 from upperhand.selector.counting import count_fallbacks, count_inbox
 from upperhand.selector.fences import Fences
+from upperhand.selector.holding import hold_back_unreadable
 from upperhand.selector.input_ends import InputEnds
 from upperhand.store.ledger import LedgerChanged, Progress, Stale
 from upperhand.streaming.fetch import Fetch
@@ -71,6 +72,7 @@ class Agent:
 
     async def handle(self, fetch: Fetch) -> None:
         """Takes the fetch through `step` in batches, each record once, whatever Redis does."""
+        await hold_back_unreadable(fetch, self._intake.decoder.schemas)
         leading = self.leading
         runs = dict(sorted(fetch.runs.items(), key=lambda item: item[0].topic not in leading))
         while runs:

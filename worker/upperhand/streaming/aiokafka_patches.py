@@ -1,11 +1,11 @@
-"""Works around what aiokafka gets wrong when a connection breaks at a bad moment."""
+"""Works around what aiokafka gets wrong when a connection breaks at a bad moment, or is refused."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
-from aiokafka.conn import AIOKafkaConnection, CloseReason
+from aiokafka.conn import AIOKafkaConnection, CloseReason, OAuthAuthenticator
 
 
 def mend_writes() -> None:
@@ -21,6 +21,21 @@ def _checked(send: Callable[..., Any]) -> Callable[..., Any]:
         return send(connection, *args, **kwargs)
 
     return checked
+
+
+def mend_token_login() -> None:
+    """A broker refuses a token with a status, which aiokafka takes for a welcome.
+
+    RFC 7628 has the client acknowledge it. The broker then fails the login in the usual way.
+    """
+    step = OAuthAuthenticator.step
+
+    async def acknowledging(authenticator: Any, answer: bytes | None) -> Any:
+        return (
+            (b"\x01", True) if b'"status"' in (answer or b"") else await step(authenticator, answer)
+        )
+
+    OAuthAuthenticator.step = acknowledging
 
 
 def has_died(consumer: AIOKafkaConsumer) -> bool:

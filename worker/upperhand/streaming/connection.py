@@ -18,19 +18,25 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from upperhand.config import Kafka, parse_address
 from upperhand.runtime.errors import BadInput, NoServer, Unreachable
-from upperhand.streaming.aiokafka_patches import mend_writes
+from upperhand.streaming.aiokafka_patches import mend_token_login, mend_writes
 from upperhand.streaming.failover import FAILURES as FAILURES
 from upperhand.streaming.failover import install_failover
+from upperhand.streaming.tokens import NoToken, tokens_for
 
 REQUEST_TIMEOUT = 15.0
 FAILOVER_TIMEOUT = 30.0
 """How long a call goes on trying. A cluster takes up to half of it to drop a frozen broker."""
 _REFUSED = "connection refused"
 PROBE_TIMEOUT = 5.0
+_TOKEN_ADVICE = {
+    "OAUTHBEARER": "the token's issuer, audience and scope, and kafka.sasl_oauthbearer_extensions",
+    "AWS_MSK_IAM": "the AWS credentials, their kafka-cluster:Connect right, and kafka.aws_region",
+}
 
 # In a command that sets up no logging, Python would print each failed attempt beside our one line.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 mend_writes()
+mend_token_login()
 install_failover()
 
 
@@ -48,6 +54,10 @@ def client_settings(kafka: Kafka) -> dict[str, Any]:
         settings["sasl_mechanism"] = kafka.sasl_mechanism
         settings["sasl_plain_username"] = kafka.sasl_username
         settings["sasl_plain_password"] = kafka.sasl_password.get_secret_value()
+    if kafka.uses_tokens:
+        # MSK takes a token that is signed for IAM by this mechanism too.
+        settings["sasl_mechanism"] = "OAUTHBEARER"
+        settings["sasl_oauth_token_provider"] = tokens_for(kafka)
     return settings
 
 
@@ -101,8 +111,11 @@ async def refusal(kafka: Kafka, host: str, port: int) -> str | None:
                 await connection.send(MetadataRequest([]))
     except ssl.SSLCertVerificationError as error:
         return f"{error.verify_message}; check kafka.ssl_ca_location and the broker's name"
+    except NoToken as error:
+        return str(error)
     except SaslAuthenticationFailed:
-        return "the login was refused; check kafka.sasl_username and kafka.sasl_password"
+        usual = "kafka.sasl_username and kafka.sasl_password"
+        return f"the login was refused; check {_TOKEN_ADVICE.get(kafka.sasl_mechanism, usual)}"
     except UnsupportedSaslMechanismError:
         return f"it does not offer {kafka.sasl_mechanism}; check kafka.sasl_mechanism"
     except (KafkaError, ssl.SSLError, ConnectionResetError):

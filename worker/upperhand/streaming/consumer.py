@@ -45,6 +45,8 @@ class WholeFetchConsumer(GroupConsumer):
 
     def __post_init__(self) -> None:
         self._held: dict[Partition, Run] = {}
+        self._held_back: set[Partition] = set()
+        """The handler cannot use their next records yet, and says itself why."""
         self._handling: dict[Partition, int] = {}
         self._uncommitted: dict[Partition, int] = {}
         self._delivery: Delivery | None = None
@@ -85,6 +87,8 @@ class WholeFetchConsumer(GroupConsumer):
         else:
             health.up("Kafka", seen_by="fetch")
             self._held |= fetched
+            for partition, failure in errors.items():
+                self._stalls.note_error(partition, failure)
             self._rest(errors)
         self._check_stalls()
         if self._held or self._has_fetched():
@@ -92,7 +96,7 @@ class WholeFetchConsumer(GroupConsumer):
         unread = (
             Partition(*partition)
             for partition, state in self._states().items()
-            if (state.lso or 0) > (state._position or 0)
+            if (state.lso or 0) > (state._position or 0) and partition not in self._held_back
         )
         runs = self._order.take(self._held, unread)
         if self.options.tick and time.monotonic() > self._next_tick:
@@ -103,10 +107,9 @@ class WholeFetchConsumer(GroupConsumer):
                     runs.setdefault(partition, Run(at, at, []))
         return runs
 
-    def _rest(self, errors: Mapping[Partition, Exception]) -> None:
+    def _rest(self, partitions: Iterable[Partition]) -> None:
         """Fetches these partitions again only after a while, so that the others keep their pace."""
-        for partition, error in errors.items():
-            self._stalls.note_error(partition, error)
+        for partition in partitions:
             if state := self._states().get(partition):
                 state.pause()
                 self.loop.call_later(_CHECK_EVERY, state.resume)
@@ -118,7 +121,9 @@ class WholeFetchConsumer(GroupConsumer):
         states = {
             Partition(*partition): FetchState(s._position, s.lso, s.highwater, s.timestamp)
             for partition, s in self._states().items()
-            if TP(*partition) in self._active_partitions and partition not in self._held
+            if TP(*partition) in self._active_partitions
+            and partition not in self._held
+            and partition not in self._held_back
         }
         missing = [name for name in self.kafka.subscription() if not self.topic_partitions(name)]
         self._stalls.check(states, missing)
@@ -143,6 +148,9 @@ class WholeFetchConsumer(GroupConsumer):
         overdue = self.loop.call_later(PATIENCE / 2, delivery.drop)
         handled = await asyncio.shield(delivery.handled)
         overdue.cancel()
+        self._held_back -= {partition for partition, run in starts.items() if run.start < run.end}
+        self._held_back |= delivery.fetch.held_back
+        self._rest(delivery.fetch.held_back)
         if not handled:
             self._read_again(starts)
         elif generation == self.app.consumer_generation_id:
@@ -161,6 +169,7 @@ class WholeFetchConsumer(GroupConsumer):
 
     def forget_positions(self) -> None:
         self._held.clear()
+        self._held_back.clear()
         self._uncommitted.clear()
 
     def stop_flow(self) -> None:

@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 from upperhand.streaming.runs import Partition, Run
@@ -20,6 +20,12 @@ class Fetch:
     runs: dict[Partition, Run]
     seek: Callable[[Partition, int], None]
     """Reads the partition from there next. Its run in this fetch is not acknowledged."""
+    held_back: set[Partition] = field(default_factory=set)
+
+    def hold_back(self, partition: Partition, offset: int) -> None:
+        """Reads the partition from there again in a while. No other partition waits for it."""
+        self.seek(partition, offset)
+        self.held_back.add(partition)
 
 
 class Pace:
