@@ -4,6 +4,7 @@ Nothing here uses the product's rules: only its topics, `status`, the log and tw
 """
 
 import asyncio
+from bisect import bisect_left
 from collections import Counter
 from datetime import datetime
 
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tests.faults import traffic
-from tests.faults.traffic import ARMS, NAMES, OPENING, RATING, REQUEST, REWARD
+from tests.faults.traffic import ARMS, METRIC, NAMES, OPENING, ORDER, RATING, REQUEST, REWARD
 from upperhand.ledger.mirror import Mirror
 from upperhand.log import read_logs
 from upperhand.store.connection import Store
@@ -26,6 +27,10 @@ class _Message(msgspec.Struct, gc=False):
     time: datetime
     reason: str | None = None
     unprompted: bool = False
+    user: str | None = None
+    slate: list[dict] = []
+    position: int = 1
+    experiment: str = ""
 
 
 class Published:
@@ -43,6 +48,7 @@ class Published:
         self._consumer.assign([confluent_kafka.TopicPartition(name, p, start) for p in partitions])
         self._rows = np.zeros((0, 4), np.int64)
         self.contradictions = 0
+        self.sticky_arms = set()
 
     def close(self):
         self._consumer.close()
@@ -57,9 +63,13 @@ class Published:
                     times = round(m.time.timestamp() * 1000), record.timestamp()[1]
                     # An answer without Redis counts, if Kafka had it within its window.
                     is_given = m.reason == "unavailable" and times[1] - times[0] <= self._window
-                    if is_given or not (m.reason or m.unprompted):
+                    if m.arm and m.experiment == traffic.CHECKOUT:
+                        self.sticky_arms.add((m.user, m.arm))
+                    if m.arm and (is_given or not (m.reason or m.unprompted)):
                         content = hash(value.replace(b',"reason":"unavailable"', b""))
-                        rows.append((int(m.id), ARMS.index(m.arm) + 1, *times, content))
+                        arms = [place["arm"] for place in m.slate] or [m.arm]
+                        for n, arm in enumerate(arms, int(m.id) + m.position - 1):
+                            rows.append((n, ARMS.index(arm) + 1, *times, content))
             if len(records) < 10_000:
                 break
         rows = np.array(rows, np.int64).reshape(-1, 5)
@@ -95,7 +105,7 @@ class Audit:
     def check(self):
         """Counts of what is lost and doubled so far, by what and where. Empty when all is exact."""
         sent, found = self._sent, Counter()
-        selected, opened, _ = self.selections.read(sent.decisions)
+        selected, opened, _ = self.selections.read(sent.decisions + 1)
         self.outcomes.read(sent.decisions)
         found["lost", "answers"] = int(np.isinf(self.waits()).sum())
         found["lost", "HTTP answers on the topic"] = sum(
@@ -103,11 +113,23 @@ class Audit:
         )
         found["doubled", "selections that differ"] = self.selections.contradictions
         found["doubled", "outcomes that differ"] = self.outcomes.contradictions
+        kept = self.selections.sticky_arms
+        found["doubled", "arms of sticky users"] = len(kept) - len(dict(kept))
 
         found["lost", "records that never closed"] = asyncio.run(self._left_in_redis())
 
         truth = _Truth(sent, selected, opened)
-        columns = ["id", "arm", "reward", "unprompted", "imported", "arms"]
+        columns = [
+            "id",
+            "arm",
+            "reward",
+            "unprompted",
+            "imported",
+            "arms",
+            "position",
+            "context",
+            "metrics",
+        ]
         logs = asyncio.run(read_logs(KafkaClients(self._service.config), NAMES, columns))
         for number, name in enumerate(NAMES):
             status = self._service.status(name)
@@ -122,7 +144,8 @@ class Audit:
         """The counter of open decisions could be 0 while Redis still held some."""
         async with Store(self._service.config) as store:
             ledger = (await Mirror.load(store)).ledger
-            return sum([await store.redis.hlen(ledger.key(key)) for key in ("records", "chunks")])
+            left = [await store.redis.hlen(ledger.key(key)) for key in ("records", "chunks")]
+            return sum(left) + await store.redis.zcard(ledger.key("index"))
 
 
 class _Truth:
@@ -136,17 +159,27 @@ class _Truth:
         self.arm[named], opened[named] = named // 10 % len(ARMS) + 1, time[kind == OPENING]
         asked = opened.copy()
         asked[decision[kind == REQUEST]] = time[kind == REQUEST]
+        seconds = ids[ids % 10 == traffic.SECOND_PLACE]
+        asked[seconds] = asked[seconds - 1]
+        requested = decision[(kind == REQUEST) & (decision % 10 == 3)]
+        visits = requested[self.selected[requested]]
+        orders = kind == ORDER
+        decision[orders] = _visits_of(decision[orders], time[orders], visits, asked, opened, window)
 
         feedback = (kind != REQUEST) & (kind != RATING)
         in_time = (asked[decision] - window <= time) & (time <= opened[decision] + window)
         counts = feedback & in_time & (self.arm[decision] > 0)
-        self.unmatched = np.bincount(self.experiment[decision[feedback & ~counts]], minlength=3)
+        counts &= ~orders | (np.minimum(asked, opened)[decision] <= time)
+        self.unmatched = np.bincount(self.experiment[decision[feedback & ~counts]], minlength=5)
         self.ratings = int((kind == RATING).sum())
         self.pulled = np.bincount(decision[counts], minlength=len(ids)) > 0
-        self.pulled |= self.selected & (self.experiment == NAMES.index(traffic.SALES))
-        rewards = counts & (kind == REWARD)
+        self.pulled |= self.selected & np.isin(self.experiment, [1, 3])
+        rewards = counts & ((kind == REWARD) | orders)
         earned = np.bincount(decision[rewards], value[rewards], len(ids))
-        self.reward = np.minimum(earned, np.take([1, traffic.MOST, 5], self.experiment))
+        self.reward = earned.clip(
+            0, np.take([1, traffic.MOST, 5, traffic.MOST, 1], self.experiment)
+        )
+        self.left = np.bincount(decision[counts & (kind == METRIC)], minlength=len(ids)) > 0
         self.observed = self.pulled & ((self.experiment != 2) | (earned > 0))
 
     def counters(self, number, status):
@@ -162,7 +195,12 @@ class _Truth:
             sums = np.bincount(self.arm[own], weight[own], len(ARMS) + 1)[1:]
             for arm, expected in zip(ARMS, sums, strict=True):
                 yield counter, expected, status["arms"][arm][counter]
+        if NAMES[number] == traffic.CHECKOUT:
+            for place, arm in enumerate(ARMS, 1):
+                left = status["arms"][arm]["metrics"]["left"]["sum"]
+                yield "metric", self.left[self.arm == place].sum(), left
         yield "open", 0, status["open"]
+        yield "waiting", 0, status["waiting"]
         yield "outcomes", self.pulled[own].sum() + self.ratings * (number == 2), status["outcomes"]
         yield "unmatched", self.unmatched[number], status["unmatched"]
 
@@ -170,7 +208,7 @@ class _Truth:
         ratings = (pc.sum(log["unprompted"]).as_py() or 0) - self.ratings * (number == 2)
         yield "lost" if ratings < 0 else "doubled", "ratings in the log", abs(ratings)
         log = log.filter(pc.invert(log["unprompted"]))
-        ids = log["id"].cast("int64").to_numpy()
+        ids = log["id"].cast("int64").to_numpy() + log["position"].fill_null(1).to_numpy() - 1
         surplus = np.bincount(ids, minlength=len(self.arm)) - (
             self.pulled & (self.experiment == number)
         )
@@ -183,3 +221,31 @@ class _Truth:
         yield "lost", "arms in the log", (arm != self.arm[ids]).sum()
         listed = log["arms"].is_valid().to_numpy()
         yield "lost", "eligible lists in the log", (listed != (ids % 10 == traffic.LISTED)).sum()
+        has_context = log["context"].is_valid().to_numpy()
+        yield (
+            "lost",
+            "contexts in the log",
+            (has_context != (NAMES[number] == traffic.CAROUSEL)).sum(),
+        )
+        left = pc.map_lookup(log["metrics"], "left", "last").fill_null(0).to_numpy()
+        yield "lost", "metrics in the log", (left != self.left[ids]).sum()
+
+
+def _visits_of(planned, times, visits, asked, opened, window):
+    """For each order, its user's latest decision that was open then; else its planned one."""
+    by_buyer = {}
+    for n in visits.tolist():
+        by_buyer.setdefault(traffic.buyer_of(n), []).append(
+            (min(asked[n], opened[n]), opened[n], str(n))
+        )
+    for own in by_buyer.values():
+        own.sort()
+    found = []
+    for n, time in zip(planned.tolist(), times.tolist(), strict=True):
+        own = by_buyer.get(traffic.buyer_of(n), [])
+        end = bisect_left(own, (time + 1,))
+        still_open = (
+            int(id_) for _, at, id_ in own[max(end - 64, 0) : end][::-1] if time <= at + window
+        )
+        found.append(next(still_open, n))
+    return found

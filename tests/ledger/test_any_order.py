@@ -22,8 +22,8 @@ def reward_of(kind, rewards):
         return int(any(values))
     if kind == "rating":
         return values[-1] if values else None
-    once = {r.get("reward_id", place): r["reward"] for place, r in [*enumerate(rewards)][::-1]}
-    return min(sum(once.values()), 8)
+    once = {r.get("reward_id", place): r["reward"] for place, r in enumerate(rewards)}
+    return min(max(sum(once.values()), 0), 8)
 
 
 def by_the_rules(kind, count_on, events, selected):
@@ -79,15 +79,7 @@ async def check(redis_url, experiment, sendings, random):
                 events.append(Event(time, offsets[topic, partition], partition, topic, sent))
                 offsets[topic, partition] += 1
 
-        # Any partitions, any amount of each, and now and then from an offset read before.
-        ends = rig.ends()
-        while unread := [key for key, end in ends.items() if rig.position.get(key, 0) < end]:
-            spans = {}
-            for key in random.sample(unread, random.randint(1, len(unread))):
-                at = rig.position.get(key, 0)
-                start = random.choice([at, at, random.randint(0, at)])
-                spans[key] = start, random.randint(start + 1, ends[key])
-            await rig.read(spans)
+        await rig.read_in_any_order(random)
 
         answers = {(s["id"], s["arm"], s["propensity"]) for s in rig.published["selections"]}
         selected = {id_: arm for id_, arm, _ in answers}

@@ -110,27 +110,39 @@ FAULTS = {
 }
 
 
-def traffic(seed):
+EXPERIMENTS = {
+    "plain": {},
+    "users": {"rewards_by": "user", "sticky": "1h", "metrics": {"left": {}}, "context": True},
+    "slates": {"slate": 2},
+}
+
+
+def traffic(seed, kind):
     """Each round's messages. A request lists one arm, so that no draw makes two runs differ."""
     rng, rounds = random.Random(seed), [[] for _ in range(ROUNDS)]
     for n in range(4 * ROUNDS):
         first, arm, message = n // 4, rng.choice(ARMS), {"id": f"d{n}"}
         opener = rng.choice(["requests", "requests", "http", "impressions", None])
+        user = f"u{n % 7}{arm}" if kind == "users" else f"u{n}"
         details = {"arm": arm} if opener == "impressions" else {"arms": [arm]}
-        sends = [(0, opener, message | details | {"user": f"u{n}"})] * bool(opener)
+        sends = [(0, opener, message | details | {"user": user, "context": {"n": n}})] * bool(
+            opener
+        )
         if opener in ("requests", "http") and rng.random() < 0.3:
             sends.append((1, rng.choice(["requests", "http"]), sends[0][2]))
         sends += [(rng.randint(-1, 3), "impressions", message)] * rng.randint(0, 1)
         for _ in range(rng.randint(0, 2)):
-            reward = {"reward": rng.randint(1, 9), "reward_id": rng.randint(1, 3)}
-            sends.append((rng.randint(-1, 5), "rewards", message | reward))
+            reward = {"reward": rng.randint(-3, 9), "reward_id": rng.randint(1, 3), "arm": arm}
+            reward |= rng.choice([{}, {}, {"metric": "left"}])
+            reward |= {"user": user} if kind == "users" and rng.random() < 0.7 else message
+            sends.append((rng.randint(-1, 5), "rewards", reward))
         for delay, topic, own in sends:
             rounds[min(max(first + delay, 0), ROUNDS - 1)].append((topic, own, rng.randint(0, 1)))
     return [(messages, rng.randint(500, 6000)) for messages in rounds]
 
 
-async def play(make_rig, seed, with_faults):
-    rig = await make_rig(arms=ARMS, reward_type="amount", max=100)
+async def play(make_rig, seed, kind, with_faults):
+    rig = await make_rig(arms=ARMS, reward_type="amount", max=100, **EXPERIMENTS[kind])
     world, rng = World(rig, await rig.another()), random.Random(seed)
     await world.advance(1000)
 
@@ -140,7 +152,7 @@ async def play(make_rig, seed, with_faults):
             print(rig.now, fault.__name__)
             await fault(world, rng.randint(0, 1))
 
-    for messages, pause in traffic(seed):
+    for messages, pause in traffic(seed, kind):
         await perhaps_a_fault()
         await world.catch_up()
         for message in messages:
@@ -151,16 +163,22 @@ async def play(make_rig, seed, with_faults):
 
     status = await rig.status()
     arms = {name: [arm[key] for key in COUNTS] for name, arm in status["arms"].items()}
-    outcomes = {repr(sorted(outcome.items())) for outcome in rig.published["outcomes"]}
+    # Which of a user's requests in one moment comes first depends on the selectors' pace.
+    outcomes = {repr(sorted((o | {"sticky": 0}).items())) for o in rig.published["outcomes"]}
+    for name, arm in status["arms"].items():
+        arms[name] += [metric["sum"] for metric in arm.get("metrics", {}).values()]
+    status.pop("position_bias", None)
     selections = {(s["id"], s["arm"]) for s in rig.published["selections"]}
     return status | {"arms": arms}, outcomes, selections
 
 
-@pytest.mark.parametrize("seed", range(2))
-async def test_no_mixture_of_faults_changes_a_count_or_an_output(make_rig, monkeypatch, seed):
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(EXPERIMENTS)))
+async def test_no_mixture_of_faults_changes_a_count_or_an_output(make_rig, monkeypatch, seed, kind):
     monkeypatch.setattr("upperhand.store.ledger._JOURNAL_ENTRIES_KEPT", 2)
-    expected = await play(make_rig, seed, with_faults=False)
+    expected = await play(make_rig, seed, kind, with_faults=False)
     assert expected[0]["outcomes"] == len(expected[1]) > ROUNDS
 
-    for found, wanted in zip(await play(make_rig, seed, with_faults=True), expected, strict=True):
+    for found, wanted in zip(
+        await play(make_rig, seed, kind, with_faults=True), expected, strict=True
+    ):
         assert found == wanted

@@ -1,10 +1,17 @@
 """A rebuild never lowers a count unasked, whatever Kafka has dropped since."""
 
+import asyncio
+
 import pytest
 
 from tests.support.rig import NOW
 from upperhand.history.importing import import_file
+from upperhand.ledger import step
+from upperhand.ledger.facets import BY_USER, metric_code
+from upperhand.ledger.mirror import Mirror
+from upperhand.policies import Counter
 from upperhand.recovery import rebuild as rebuilding
+from upperhand.recovery import spare
 from upperhand.recovery.rebuild import WouldLower
 from upperhand.recovery.replay import Replay
 from upperhand.recovery.startup import Wiped
@@ -381,3 +388,51 @@ async def test_a_decision_keeps_its_list_when_kafka_and_http_both_asked(make_rig
     await rig.close(60_000)
 
     assert [outcome.get("arms") for outcome in rig.published["outcomes"]] == [["a"]]
+
+
+async def test_a_batch_that_the_switch_cuts_in_two_is_not_answered_twice(make_rig, monkeypatch):
+    """The selector reads its requests again before the rebuild has published the old outbox."""
+    rig, put_in_use, settle = await make_rig(), spare.put_in_use, step.settle
+    appended, switched = asyncio.Event(), asyncio.Event()
+
+    async def settle_after_the_switch(*arguments):
+        appended.set()
+        await switched.wait()
+        return await settle(*arguments)
+
+    async def switch_during_a_batch(*arguments):
+        monkeypatch.setattr(step, "settle", settle_after_the_switch)
+        selecting = asyncio.create_task(rig.select(*({"id": n} for n in range(50))))
+        await appended.wait()
+        await put_in_use(*arguments)
+        switched.set()
+        await selecting
+
+    monkeypatch.setattr(spare, "put_in_use", switch_during_a_batch)
+    await rig.rebuild()
+
+    assert len({(s["id"], s["arm"]) for s in rig.published["selections"]}) == 50
+    assert await rig.total("selections") == 50
+
+
+@pytest.mark.parametrize("features", [{"slate": 2}, {"sticky": "1h"}], ids=["slates", "users"])
+async def test_an_excluded_period_leaves_the_metrics_positions_and_users_too(make_rig, features):
+    rig = await make_rig(metrics={"left": {}}, count_on="selection", **features)
+    for turn in range(3):
+        await rig.select(*({"id": f"{turn}-{n}", "user": f"u{turn % 2}-{n}"} for n in range(10)))
+        rig.append("rewards", {"id": f"{turn}-0", "position": 1})
+        rig.append("rewards", {"id": f"{turn}-1", "position": 1, "metric": "left"})
+        await rig.close(60_000 * (turn + 1))
+    await rig.rebuild(exclude=[(60_000, 120_000)])
+    roster, left = (await Mirror.load(rig.store)).rosters["e"], metric_code("left")
+
+    places = features.get("slate", 1)
+    expected = {0: [20 * places] * 2 + [2], left: [0, 20 * places, 2]}
+    if "slate" in features:
+        expected |= {1: [20, 20, 2], 2: [20, 20, 0]}
+    else:
+        expected |= {BY_USER: [10, 10, 1], BY_USER + left: [10, 10, 1]}
+    columns = [Counter.SELECTIONS, Counter.PULLS, Counter.REWARD_SUM]
+    assert {
+        c: roster.facet(c).totals[:, columns].sum(axis=0).tolist() for c in expected
+    } == expected

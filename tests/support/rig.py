@@ -136,6 +136,17 @@ class Rig:
             if spans or not seeks:
                 return
 
+    async def read_in_any_order(self, random):
+        """Any partitions, any amount of each, and now and then from an offset read before."""
+        ends = self.ends()
+        while unread := [key for key, end in ends.items() if self.position.get(key, 0) < end]:
+            spans = {}
+            for key in random.sample(unread, random.randint(1, len(unread))):
+                at = self.position.get(key, 0)
+                start = random.choice([at, at, random.randint(0, at)])
+                spans[key] = start, random.randint(start + 1, ends[key])
+            await self.read(spans)
+
     async def select(self, *requests):
         first = len(self.published["selections"])
         for request in requests:

@@ -3,8 +3,8 @@
 That is so when the excluded periods have changed, and when an experiment has no checkpoint.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,10 @@ import pyarrow.compute as pc
 from upperhand.control.records import ExperimentRecord
 from upperhand.control.state import ControlState
 from upperhand.evaluation.arrays import array, numbered
+from upperhand.evaluation.positions import position_exposure
+from upperhand.ledger.baseline import BASELINE_POLICY
+from upperhand.ledger.facets import BY_USER, MAIN, dense, metric_code
+from upperhand.ledger.imports import IMPORTED
 from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
 from upperhand.ledger.judge import closing_time
 from upperhand.ledger.output import UNAVAILABLE
@@ -23,18 +27,22 @@ from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, fill
 from upperhand.log.schema import identities
-from upperhand.messages import to_milliseconds
-from upperhand.policies import Counter, evidence_of_log
+from upperhand.messages import Selection, to_milliseconds
+from upperhand.policies import Counter, Evidence, Rules, evidence_of_log
 from upperhand.recovery.checkpoints import FinalCounts
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.sequences import grouped, picked
+from upperhand.runtime.user_keys import NO_USER, position_term
 from upperhand.store.lifecycle import Periods
 from upperhand.streaming.clients import KafkaClients
 
 EVERYTHING = ((-NEVER, NEVER),)
 """Counts that exclude this have counted nothing yet."""
 
-_COLUMNS = "arm", "time", "reward", "policy", "affinity", "imported", "unprompted", "user_key"
+_COLUMNS = (
+    *("arm", "time", "reward", "policy", "affinity", "imported", "unprompted", "user_key"),
+    *("position", "metrics"),
+)
 
 
 async def recount(
@@ -73,8 +81,9 @@ class _Recount:
         self._record: ExperimentRecord = control.experiment_records[counts.experiment]
         self._roster = Roster(counts.experiment, 0, self._record.scale)
         self._roster.add_arms(counts.arms)
-        if settings := control.settings_of(counts.experiment):
-            self._roster.configure(settings)
+        self._settings = control.settings_of(counts.experiment)
+        if self._settings:
+            self._roster.configure(self._settings)
         self._selections: list[tuple[Any, ...]] = []
 
     def _weights(self, times: Any) -> Rows:
@@ -92,47 +101,145 @@ class _Recount:
         self._roster.add_arms([name for name in names if name not in self._roster.numbers])
         return np.array([self._roster.numbers[name] - 1 for name in names], np.int32)[codes]
 
-    def add_selections(self, selections: list[Any]) -> None:
+    def add_selections(self, selections: list[Selection]) -> None:
         times = np.array([to_milliseconds(selection.time) for selection in selections])
         weights = self._weights(times) * self._is_closed(times)
-        if own := picked(selections, (wanted := weights.nonzero()[0]).tolist()):
-            arms = self._rows_of(pa.array([selection.arm for selection in own]))
-            keys = identities([selection.id for selection in own], times[wanted])
-            self._selections.append((keys, arms, weights[wanted].astype(np.int8)))
+        places = [
+            (row, position, arm)
+            for row in weights.nonzero()[0].tolist()
+            for position, arm in _places_of(selections[row])
+        ]
+        if places:
+            rows, positions, arms = (list(column) for column in zip(*places, strict=True))
+            keys = identities([selections[row].id for row in rows], times[rows])
+            keys += position_term(np.array(positions))
+            own = self._rows_of(pa.array(arms)), np.array(positions, np.int8)
+            self._selections.append((keys, *own, weights[rows].astype(np.int8)))
 
     def finish(self, log: pa.Table) -> None:
-        counts, roster = self._counts, self._roster
+        counts, roster, settings = self._counts, self._roster, self._settings
         arm, time, reward = self._rows_of(log["arm"]), array(log["time"]), array(log["reward"])
         imported, unprompted = array(log["imported"]), array(log["unprompted"])
-        exposure = array(pc.fill_null(log["affinity"], 1.0))
-        is_closed, is_rated = self._is_closed(time, ~unprompted), ~np.isnan(reward)
-        is_pull, value = is_closed & ~imported & ~unprompted, np.nan_to_num(reward)
+        roster.closed[: len(counts.arms)] = counts.closed.read(COUNTERS)
+        for code, stored in counts.facets.items():
+            roster.facet(code).closed[:] = dense(stored.closed, len(roster.arms))
+        is_closed, weights = self._is_closed(time, ~unprompted), self._weights(time)
+        is_pull, is_rated = is_closed & ~imported & ~unprompted, ~np.isnan(reward)
+        affinity, position = (
+            array(log["affinity"].fill_null(1.0)),
+            array(log["position"].fill_null(0)),
+        )
+        bias = position_exposure(log, ratings=not roster.rules.silence_is_zero)
+        pulls = _Pulls(
+            arm,
+            time,
+            array(log["user_key"]),
+            array(log["policy"].is_valid()),
+            reward,
+            affinity if bias is None else affinity * bias,
+        )
+        kept = is_pull & Omissions(periods=self._excluded).admits(time)
+        if settings and settings.baseline == "request" and settings.holdout < 1:
+            kept &= ~array(pc.equal(log["policy"], BASELINE_POLICY).fill_null(False))
+
+        self._correct(MAIN, pulls, weights * is_pull, kept, roster.rules)
+        for place in np.unique(position[position > 0]).tolist():
+            own = weights * is_pull * (position == place)
+            pulls._replace(exposure=affinity).add_to(roster.facet(place).closed, own)
+        for name in settings.metrics if settings else ():
+            code, earned = metric_code(name), pc.map_lookup(log["metrics"], name, "last")
+            of_metric = pulls._replace(
+                reward=array(earned.fill_null(0)), exposure=np.ones(len(log))
+            )
+            is_measured = array(earned.is_valid())
+            own = weights * is_pull * is_measured, kept & is_measured
+            self._correct(code, of_metric, *own, roster.metric_rules[code])
+        self._count_selections()
         # Imports that no checkpoint has counted are restored as a whole, later.
         is_import = imported & ~unprompted & is_rated & (counts.excluded != EVERYTHING)
-        amounts = {
-            Counter.PULLS: is_pull,
-            Counter.SHOWN: is_pull & array(log["policy"].is_valid()),
-            Counter.OBSERVED: is_pull & is_rated,
-            Counter.EXPOSURE: (is_pull & is_rated) * exposure,
-            Counter.REWARD_SUM: is_pull * value,
-            Counter.REWARD_SQUARES: is_pull * value**2,
-            Counter.IMPORTED_PULLS: is_import,
-            Counter.IMPORTED_REWARD_SUM: is_import * value,
-            Counter.IMPORTED_REWARD_SQUARES: is_import * value**2,
-        }
-        closed, weights, arms = roster.closed, self._weights(time), len(roster.arms)
-        closed[: len(counts.arms)] = counts.closed.read(COUNTERS)
-        for counter, amount in amounts.items():
-            closed[:, counter] += np.bincount(arm, weights * amount, arms)
-        if self._selections:
-            keys, selected, signs = map(np.concatenate, zip(*self._selections, strict=True))
-            once = np.unique(keys, return_index=True)[1]
-            closed[:, Counter.SELECTIONS] += np.bincount(selected[once], signs[once], arms)
+        for power, counter in enumerate(IMPORTED):
+            amounts = weights * is_import * np.nan_to_num(reward) ** power
+            roster.closed[:, counter] += np.bincount(arm, amounts, len(roster.arms))
+
         tallies = counts.tallies.read(TALLIES).copy()
         tallies[0, Tally.OUTCOMES] += weights[is_closed & ~imported].sum()
+        counts.evidence = roster.evidence.to_bytes() if roster.arms else b""
+        counts.arms, counts.excluded, counts.facets = (
+            roster.arms,
+            self._excluded,
+            roster.facet_snapshots(),
+        )
+        counts.closed, counts.tallies = (
+            Table.of(COUNTERS, roster.closed),
+            Table.of(TALLIES, tallies),
+        )
 
-        kept = is_pull & Omissions(periods=self._excluded).admits(time)
-        columns = (c[kept] for c in (arm, time, reward, exposure, array(log["user_key"])))
-        counts.evidence = evidence_of_log(roster.rules, arms, *columns).to_bytes() if arms else b""
-        counts.arms, counts.excluded = roster.arms, self._excluded
-        counts.closed, counts.tallies = Table.of(COUNTERS, closed), Table.of(TALLIES, tallies)
+    def _correct(self, code: int, pulls: "_Pulls", weights: Rows, kept: Any, rules: Rules) -> None:
+        """The counters change by the weighted pulls. The evidence is made anew from the kept."""
+        facet, arms = self._roster.facet(code), len(self._roster.arms)
+        pulls.add_to(facet.closed, weights)
+        pulls = _Pulls(*(column[kept] for column in pulls))
+        facet.evidence = pulls.evidence(rules, arms)
+        if self._settings and self._settings.sticky:
+            facet, users = self._roster.facet(BY_USER + code), pulls.by_user(rules)
+            facet.closed[:], facet.evidence = 0, users.evidence(rules, arms)
+            users.add_to(facet.closed, np.ones(len(users.arm)))
+            facet.closed[:, Counter.SELECTIONS] = facet.closed[:, Counter.SHOWN]
+
+    def _count_selections(self) -> None:
+        if not self._selections:
+            return
+        keys, *columns = map(np.concatenate, zip(*self._selections, strict=True))
+        once, roster = np.unique(keys, return_index=True)[1], self._roster
+        arm, position, sign = (column[once] for column in columns)
+        for code in {MAIN, *np.unique(position).tolist()}:
+            own = sign * (position == code) if code else sign
+            roster.facet(code).closed[:, Counter.SELECTIONS] += np.bincount(
+                arm, own, len(roster.arms)
+            )
+
+
+def _places_of(selection: Selection) -> Iterable[tuple[int, str | None]]:
+    """Each position and its arm. A selection with no slate has position 0."""
+    arms = (place.arm for place in selection.slate or ())
+    return enumerate(arms, 1) if selection.slate else [(0, selection.arm)]
+
+
+class _Pulls(NamedTuple):
+    """Rows of the log. A reward is NaN for a rating that never came."""
+
+    arm: Any
+    time: Any
+    user: Any
+    was_selected: Any
+    reward: Any
+    exposure: Any
+
+    def add_to(self, counters: Rows, weights: Rows) -> None:
+        is_rated, value = ~np.isnan(self.reward), np.nan_to_num(self.reward)
+        for counter, amount in {
+            Counter.PULLS: 1,
+            Counter.SHOWN: self.was_selected,
+            Counter.OBSERVED: is_rated,
+            Counter.EXPOSURE: is_rated * self.exposure,
+            Counter.REWARD_SUM: value,
+            Counter.REWARD_SQUARES: value**2,
+        }.items():
+            counters[:, counter] += np.bincount(self.arm, weights * amount, len(counters))
+
+    def evidence(self, rules: Rules, arms: int) -> Evidence:
+        return evidence_of_log(
+            rules, arms, self.arm, self.time, self.reward, self.exposure, self.user
+        )
+
+    def by_user(self, rules: Rules) -> "_Pulls":
+        """One for each user and arm, at their first time, with all that they earned."""
+        order = np.lexsort((self.time, self.arm, self.user))
+        user, arm, reward = self.user[order], self.arm[order], self.reward[order]
+        is_first = user == NO_USER
+        is_first[:1], is_first[1:] = True, is_first[1:] | (np.diff(user) > 0) | (np.diff(arm) > 0)
+        users = _Pulls(*(column[order[is_first]] for column in self))
+        if rules.silence_is_zero:
+            total = np.bincount(is_first.cumsum() - 1, reward, len(users.arm))
+            users = users._replace(reward=total.clip(rules.low, rules.high))
+        return users._replace(exposure=np.ones(len(users.arm)))
