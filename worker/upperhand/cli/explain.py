@@ -37,7 +37,7 @@ def explain(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Tell what one decision selected, why, and what feedback came."""
+    """Tell what one decision selected, why, and what feedback came. ID may be an order's too."""
     import asyncio
 
     import msgspec
@@ -69,14 +69,23 @@ def _lines(story: "Story") -> list[str]:
         elif event.late and event.kind != "request":
             text += ", too late to count"
         steps.append((event.time, text))
+    for order in story.orders:
+        fields = {key: value for key, value in order.reward.message.items() if key != "experiment"}
+        receiver = "this decision" if order.decision == story.id else f"decision {order.decision}"
+        text = f"reward {json.dumps(fields, ensure_ascii=False)}, which went to {receiver}"
+        steps.append((order.reward.time, text if order.decision else "an unmatched reward"))
+    if earlier := story.kept_from:
+        steps.append(
+            (earlier.time, f"the user was last given {earlier.arm}, in decision {earlier.id}")
+        )
     if story.selection:
         steps.append((story.selection.time, _selected(story.selection)))
     if story.closes:
         steps.append((story.closes, "the window ends"))
     lines = [f"Decision {story.id} of {story.experiment} {STATES[story.state]}."]
     lines += [f"{_clock(time)}  {text}" for time, text in sorted(steps, key=lambda step: step[0])]
-    if story.outcome:
-        lines.append(_closed(story.outcome, told=story.selection is not None))
+    for outcome in story.places or filter(None, [story.outcome]):
+        lines.append(_closed(outcome, told=story.selection is not None))
     if story.earlier_outcomes:
         lines.append(f"Earlier decisions with this id: {story.earlier_outcomes}. Use --until.")
     return lines
@@ -86,11 +95,18 @@ def _selected(selection: "Selection") -> str:
     because = f" ({selection.reason})" if selection.reason else ""
     if selection.arm is None:
         return f"no arm was selected{because}"
+    if selection.slate:
+        places = ", ".join(f"{p.arm} (probability {p.propensity:.4g})" for p in selection.slate)
+        return f"selected {places}, by {selection.policy}{because}"
     return f"selected {selection.arm}{_how(selection)}{because}"
 
 
 def _how(choice: "Selection | Outcome") -> str:
     text = f" for {choice.user}" if choice.user else ""
+    if choice.sticky:
+        return f"{text}, who keeps that arm because the experiment is sticky"
+    if choice.policy == "baseline":
+        return f"{text} as the baseline, where the policy would have shown {choice.suggested}"
     if choice.propensity:
         text += f" with probability {choice.propensity:.4g}"
     if choice.eligible:
@@ -106,6 +122,8 @@ def _how(choice: "Selection | Outcome") -> str:
 
 def _closed(outcome: "Outcome", told: bool) -> str:
     text = f"Outcome: {outcome.arm} was shown"
+    if outcome.position:
+        text += f" in position {outcome.position}"
     if outcome.selected:
         text += f" instead of {outcome.selected}"
     if not told:
@@ -113,6 +131,8 @@ def _closed(outcome: "Outcome", told: bool) -> str:
     text += (
         ", and was never rated." if outcome.reward is None else f", and earned {outcome.reward:g}."
     )
+    if outcome.metrics:
+        text += f" Metrics: {', '.join(f'{name} {n:g}' for name, n in outcome.metrics.items())}."
     return text + " It was imported." * outcome.imported
 
 

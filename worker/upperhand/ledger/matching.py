@@ -6,6 +6,7 @@ It is then appended to that decision's record, like any other reward.
 """
 
 from collections import Counter
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,13 +26,29 @@ from upperhand.store.ledger import Claim, Progress, Stale
 _LATEST_ENTRIES = 16
 
 
-class _Decision(NamedTuple):
-    """They sort from the earliest to the latest."""
+class Candidate(NamedTuple):
+    """A decision that a reward may go to. They sort from the earliest to the latest."""
 
     asked: int
     opened: int
     id: str
     due: int
+
+
+def decision_for(
+    time: int, user: Hashable, order: Hashable | None, candidates: dict[Hashable, set[Candidate]]
+) -> Candidate | None:
+    """The user's latest decision that is open at this time. Call it in order of time.
+
+    `order` stands for the user and the `reward_id`, if there is one. A copy or a correction of an
+    order goes where the order went, for as long as that decision is open.
+    """
+    for key in order, user:
+        if found := [one for one in candidates.get(key, ()) if one.asked <= time <= one.due]:
+            if order is not None:
+                candidates.setdefault(order, set()).add(max(found))
+            return max(found)
+    return None
 
 
 async def match_waiting(session: Session, claim: Claim) -> None:
@@ -66,21 +83,16 @@ async def _match(session: Session, rewards: NewEvents) -> None:
     columns = events["time"], users, orders, events["reward_id"]
     rows = zip(*(column.tolist() for column in columns), strict=True)
     for place, (time, user, order, reward_id) in enumerate(rows):
-        # A copy or a correction of an order goes where the order went, while that is open.
-        for key in (order, user) if reward_id else (user,):
-            if found := [one for one in decisions.get(key, ()) if one.asked <= time <= one.due]:
-                rewards.ids[place] = max(found).id
-                if reward_id:
-                    decisions.setdefault(order, set()).add(max(found))
-                    events["flags"][place] |= INDEXED
-                break
+        if decision := decision_for(time, user, order if reward_id else None, decisions):
+            rewards.ids[place] = decision.id
+            events["flags"][place] |= INDEXED * bool(reward_id)
         else:
             events["window"][place] = 0
 
 
 async def _decisions_under(
     session: Session, rewards: Events, users: np.ndarray, orders: np.ndarray
-) -> dict[int, set[_Decision]]:
+) -> dict[Hashable, set[Candidate]]:
     """The open decisions that each key of the index leads to."""
     mirror, has_id = session.mirror, rewards["reward_id"] > 0
     keys = np.append(users, orders[has_id])
@@ -99,9 +111,9 @@ async def _decisions_under(
     verdicts, owners, _ = judge(events, starts, ends, mirror.scales, texts)
     places = ((events["flags"] & INDEXED > 0) & (owners >= 0)).nonzero()[0]
     own = verdicts[["type", "record", "asked", "opened", "due"]][owners[places]].tolist()
-    decisions: dict[int, set[_Decision]] = {}
+    decisions: dict[Hashable, set[Candidate]] = {}
     for key, row in zip(index_keys(rows_at(events, places)).tolist(), own, strict=True):
         verdict_type, record, asked, opened, due = row
         if verdict_type == DECISION:
-            decisions.setdefault(key, set()).add(_Decision(asked, opened, named[record][1], due))
+            decisions.setdefault(key, set()).add(Candidate(asked, opened, named[record][1], due))
     return decisions

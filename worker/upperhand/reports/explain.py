@@ -8,8 +8,10 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from upperhand.config import Experiment
 from upperhand.control.follower import read_control
 from upperhand.control.seeding import find_experiment, record_of
+from upperhand.control.state import ControlState
 from upperhand.ledger import events
 from upperhand.ledger.judge import judge
 from upperhand.ledger.keys import record_keys
@@ -19,6 +21,7 @@ from upperhand.ledger.verdicts import DECISION, Judgement
 from upperhand.log import outcomes_of, read_log
 from upperhand.messages import Outcome, Selection, check_name, to_milliseconds, to_time
 from upperhand.reports.message_search import FoundMessage, MessageSearch, Period
+from upperhand.reports.user_story import FieldSearch, Order, earlier_selection, orders_within
 from upperhand.runtime.clock import milliseconds
 from upperhand.runtime.errors import BadInput, Unreachable
 from upperhand.runtime.user_keys import user_keys
@@ -30,6 +33,7 @@ MARGIN = 10 * 60_000
 
 State = Literal["open", "closed", "never shown", "not recorded", "no decision"]
 
+_OPENING = {"arm", "slate"}
 _TYPES = {"request": events.REQUEST, "impression": events.IMPRESSION, "reward": events.REWARD}
 
 
@@ -46,12 +50,18 @@ class Story(msgspec.Struct):
     events: list[FoundMessage] = []
     earlier_outcomes: int = 0
     """Of decisions that had the same id before."""
+    places: list[Outcome] = []
+    """The outcomes of a slate, by position. `outcome` is the first of them."""
+    kept_from: Selection | None = None
+    """The user's selection before this one, whose arm they kept."""
+    orders: list[Order] = []
+    """The user's rewards with no `id` that came while this decision was open."""
 
 
 async def explain(
     clients: KafkaClients, name: str, id_: str, period: Period = (None, None)
 ) -> Story:
-    """The latest decision with this id in the period."""
+    """The latest decision with this id in the period, or the one that got the order with it."""
     control, config = await read_control(clients), clients.config
     experiment, record = (
         find_experiment(control, config, name),
@@ -80,12 +90,19 @@ async def explain(
             )
         _tell_apart(story, selections, messages, period, window_at)
     if not story.opened and not story.events:
+        if experiment.rewards_by == "user" and (
+            decision := await _decision_of_order(clients, story, period, window_at)
+        ):
+            return await explain(clients, name, decision, period)
         raise BadInput(f"no message of {name!r} that Kafka still holds has the id {id_!r}")
+    if experiment.sticky or experiment.rewards_by == "user":
+        await _look_at_user(clients, story, experiment, control, window_at)
     if story.selection and user_keys([story.selection.user])[0] in control.erased:
-        story.selection.user = None
+        story.selection.user = story.selection.context = None
     for found in story.events:
         if "user" in found.message and user_keys([str(found.message["user"])])[0] in control.erased:
             del found.message["user"]
+            found.message.pop("context", None)
     return story
 
 
@@ -112,8 +129,57 @@ async def _look_in_log(clients: KafkaClients, story: Story, period: Period) -> N
     log = await read_log(clients, story.experiment, only_id=story.id)
     outcomes = outcomes_of(story.experiment, log.sort_by("time"))
     if outcomes := [found for found in outcomes if _within(to_milliseconds(found.time), period)]:
-        story.state, story.outcome, story.opened = "closed", outcomes[-1], outcomes[-1].time
-        story.earlier_outcomes = len(outcomes) - 1
+        story.state, story.opened = "closed", outcomes[-1].time
+        latest = [outcome for outcome in outcomes if outcome.time == story.opened]
+        story.places = sorted((o for o in latest if o.position), key=lambda o: o.position or 0)
+        story.outcome = (story.places or latest)[0]
+        story.earlier_outcomes = len({outcome.time for outcome in outcomes}) - 1
+
+
+async def _look_at_user(
+    clients: KafkaClients,
+    story: Story,
+    experiment: Experiment,
+    control: ControlState,
+    window_at: Callable[[int], int],
+) -> None:
+    told = story.selection or story.outcome
+    named = (found.message.get("user") for found in story.events)
+    user = next(filter(None, [told and told.user, *named]), None)
+    if not (user and story.opened) or user_keys([str(user)])[0] in control.erased:
+        return
+    opened = to_milliseconds(story.opened)
+    async with clients.reader() as reader:
+        search = FieldSearch(clients.config, reader, story.experiment, "user", str(user))
+        if experiment.sticky and told and told.sticky:
+            story.kept_from = await earlier_selection(search, opened, experiment.sticky)
+        if experiment.rewards_by == "user":
+            due = opened + (window := window_at(opened))
+            orders = await orders_within(search, (opened - window - MARGIN, due + 1), window_at)
+            story.orders = [
+                order
+                for order in orders
+                if order.decision == story.id or order.reward.time >= story.opened
+            ]
+
+
+async def _decision_of_order(
+    clients: KafkaClients, story: Story, period: Period, window_at: Callable[[int], int]
+) -> str | None:
+    """For the reward by user whose `reward_id` is the story's id. None if there is no such."""
+    async with clients.reader() as reader:
+        arguments = clients.config, reader, story.experiment
+        found = await FieldSearch(*arguments, "reward_id", story.id).messages(period)
+        if not (rewards := [m for m in found if "user" in m.message and not m.rejected]):
+            return None
+        time, user = to_milliseconds(rewards[0].time), str(rewards[0].message["user"])
+        span = time - 2 * window_at(time) - MARGIN, time + MARGIN
+        orders = await orders_within(FieldSearch(*arguments, "user", user), span, window_at)
+    for order in orders:
+        if order.reward == rewards[0] and not order.decision:
+            raise BadInput(f"order {story.id!r} is unmatched: its user had no open decision then")
+    own = (order.decision for order in orders if order.reward == rewards[0])
+    return next(own, str(rewards[0].message.get("id", "")))
 
 
 def _tell_apart(
@@ -132,7 +198,7 @@ def _tell_apart(
     latest = max(eligible, key=openings.__getitem__, default=None)
     if latest is not None and (not story.opened or openings[latest] > story.opened):
         story.earlier_outcomes += story.outcome is not None
-        story.outcome, story.opened, story.closes = None, openings[latest], None
+        story.outcome, story.places, story.opened, story.closes = None, [], openings[latest], None
         story.state = "open" if milliseconds() < verdicts["due"][latest] else "never shown"
     if not story.opened:
         story.selection, story.events = selections[-1] if selections else None, messages
@@ -166,7 +232,10 @@ def _judged(
     moments = [s.time for s in selections] + [m.time for m in messages]
     rows["time"] = times = list(map(to_milliseconds, moments))
     rows["window"] = list(map(window_at, times))
-    names_arm = [m.kind == "impression" and "arm" in m.message and not m.rejected for m in messages]
+    names_arm = [
+        m.kind == "impression" and bool(_OPENING & m.message.keys()) and not m.rejected
+        for m in messages
+    ]
     rows["arm"] = [*(arms[s.arm] for s in selections), *names_arm]
     judgement = judge(rows, np.array([0]), np.array([len(rows)]), np.zeros((1, 2)))
     judgement.owners[len(selections) :][[bool(m.rejected) for m in messages]] = -1
