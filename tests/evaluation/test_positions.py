@@ -11,6 +11,7 @@ from upperhand.log import segments, table_of
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.messages import Outcome, to_time
+from upperhand.policies import Counter
 from upperhand.trainer import job
 
 RATES, BIAS = {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1}, [1.0, 0.5, 0.25]
@@ -40,8 +41,8 @@ def test_the_log_keeps_each_position_of_a_decision_once():
 def test_positions_are_counted_exactly_and_their_bias_is_learned():
     outcomes = [*shown(8000), Outcome("shelf", "old", "a", 1.0, to_time(0))]
     positions = Positions.of(table_of(outcomes))
-    assert positions.pulls == positions.observed == [8000] * 3
-    assert sum(positions.reward_sums) == sum(outcome.reward for outcome in outcomes) - 1
+    assert positions.total(Counter.PULLS) == [8000] * 3
+    assert sum(positions.total(Counter.REWARD_SUM)) == sum(o.reward for o in outcomes) - 1
     assert positions.bias == pytest.approx(BIAS, rel=0.1)
     assert position_exposure(table_of(outcomes))[-4:] == pytest.approx([*positions.bias, 1])
 

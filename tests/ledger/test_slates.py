@@ -95,7 +95,7 @@ async def test_position_bias_is_learned_from_the_counters(make_rig):
     await rig.rebuild()
     roster = (await Mirror.load(rig.store)).rosters["e"]
 
-    bias, _ = positions_of(roster, rig.config.experiments["e"])
+    bias = positions_of(roster, rig.config.experiments["e"]).bias
     assert bias.tolist() == pytest.approx([1, 0.2], abs=0.02)
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from upperhand.policies import Counter, position_bias
+from tests.policies.experiment import Experiment
+from upperhand.policies import Counter, placement_of, position_bias
 
 TRUTH = np.array([1.0, 0.4, 0.5, 0.15])
 
@@ -43,3 +44,19 @@ def test_the_unit_of_amounts_does_not_matter():
     totals = np.zeros((2, len(Counter)))
     totals[:, Counter.REWARD_SUM], totals[:, Counter.REWARD_SQUARES] = 3 * 250, 3 * 250**2
     assert position_bias(pulls, 250 * clicks, totals) == pytest.approx(position_bias(pulls, clicks))
+
+
+def test_intervals_allow_for_the_doubt_about_an_arms_place():
+    rng, rates, covered = np.random.default_rng(2), np.array([0.5, 0.4, 0.3, 0.2]), []
+    pulls = 300 + 100_000 * np.eye(4, dtype=int)
+    for _ in range(150):
+        by_place, experiment = np.zeros((4, 4, len(Counter))), Experiment(4)
+        clicks = rng.binomial(pulls, rates * TRUTH[:, None])
+        by_place[:, :, Counter.EXPOSURE], by_place[:, :, Counter.REWARD_SUM] = pulls, clicks
+        totals = experiment.having(pulls.sum(axis=0), clicks.sum(axis=0)).totals
+        placement = experiment.statistics.placement = placement_of(by_place, totals)
+        totals[:, Counter.EXPOSURE] = placement.bias @ pulls
+        summary = experiment.summary()
+        covered.append((summary.low < rates) & (rates < summary.high))
+    assert np.mean(covered, axis=0).min() > 0.9
+    assert (summary.high - summary.low < [0.01, 0.15, 0.15, 0.15]).all()

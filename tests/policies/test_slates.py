@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.policies.experiment import Experiment, lists
-from upperhand.policies import POLICIES, Batch, Counter, choose_slates, reach
+from upperhand.policies import POLICIES, Batch, Counter, choose_slates, placement_of
 
 BIAS = np.array([1.0, 0.6, 0.4])
 every_policy = pytest.mark.parametrize("policy", POLICIES)
@@ -131,13 +131,13 @@ def test_each_user_gets_the_arms_that_they_like_and_their_affinities():
 
 
 def test_an_arm_is_not_blamed_for_a_place_that_is_seldom_in_view():
-    selections = np.array([[100_000.0, 0, 0], [0, 100_000, 0], [0, 0, 0]])
-    shown = selections * [[1], [0.02], [0]]
+    by_place = np.zeros((2, 3, len(Counter)))
+    by_place[0, 0, : Counter.PULLS], by_place[1, 1, : Counter.PULLS] = 100_000, [100_000, 2000]
     experiment = Experiment(3).having(np.array([100_000, 2000, 50_000]), [20_000, 300, 2500])
     experiment.totals[:, Counter.SELECTIONS] = [100_000, 100_000, 0]
     experiment.totals[2, Counter.SHOWN] = 0
     assert (slates(experiment, 200, 2).arm[:, 1] == 2).mean() > 0.9
-    experiment.statistics.reach = reach(selections, shown)
+    experiment.statistics.placement = placement_of(by_place, experiment.totals)
     assert (slates(experiment, 200, 2).arm[:, 1] == 1).mean() > 0.9
 
 
@@ -149,3 +149,24 @@ def test_choosing_changes_none_of_its_inputs_and_follows_the_seed(policy, path):
     first, second = (slates(one, 50, **paths(50)[path]) for one in (experiment, twin))
     assert (first.arm == second.arm).all()
     assert (experiment.totals[:, Counter.SELECTIONS] == 50).all()
+
+
+def test_a_doubtful_arm_is_ranked_by_its_optimism_and_recorded_with_its_affinity():
+    experiment = Experiment(3, floor=0).having(np.full(3, 1e6), np.full(3, 1e5))
+    likely, hoped = np.float32([[1.2, 1, 0.9]] * 200), np.float32([[1.2, 1, 9]] * 200)
+    choices = slates(experiment, 200, 1, affinity=lambda *_: likely, optimism=lambda *_: hoped)
+    assert (choices.arm[:, 0] == 2).all()
+    assert choices.affinity[:, 0] == pytest.approx(0.9)
+
+
+def test_history_is_judged_by_the_places_in_which_it_was_shown():
+    pulls = np.array([[90_000, 10_000], [10_000, 90_000]])
+    clicks = pulls * [0.1, 0.15] * [[1], [0.3]]
+    experiment = Experiment(2, floor=0).importing(pulls.sum(axis=0), clicks.sum(axis=0))
+    by_place = np.zeros((2, 2, len(Counter)))
+    by_place[:, :, Counter.IMPORTED_PULLS :] = np.stack([pulls, clicks, clicks], axis=2)
+    assert experiment.summary().mean[0] > experiment.summary().mean[1]
+    placement = experiment.statistics.placement = placement_of(by_place, experiment.totals)
+    assert placement.bias == pytest.approx([1, 0.3], rel=0.02)
+    assert experiment.summary().mean == pytest.approx([0.1, 0.15], rel=0.02)
+    assert (slates(experiment, 100, 1, placement.bias).arm[:, 0] == 1).mean() > 0.6

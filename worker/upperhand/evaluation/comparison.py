@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from upperhand.config import Experiment, Metric
 from upperhand.evaluation.clusters import Codes, Floats
-from upperhand.policies import Rules, Statistics, Summary, summarise
+from upperhand.policies import Placement, Rules, Statistics, Summary, summarise
 from upperhand.policies.replay import replay
 
 MOST_HEAVY_USERS = 10
@@ -53,6 +53,7 @@ def compare_arms(
     reward: Floats,
     exposure: Floats,
     weight: Floats,
+    placement: Placement | None = None,
 ) -> list[Comparison | None]:
     """From live outcomes. An arm with no known reward gets None."""
     arms = len(units)
@@ -62,7 +63,8 @@ def compare_arms(
     # A report covers its whole span, and under this policy no part of a record is dropped.
     rules = Rules("even", scale.low, scale.high, scale.reward_type != "rating")
     evidence = replay(rules, arms, arm, time, reward, exposure, weight)
-    summary = summarise(rules, Statistics(evidence.estimates(arms).seen, evidence, units, seen))
+    totals = evidence.estimates(arms).seen
+    summary = summarise(rules, Statistics(totals, evidence, units, seen, placement))
     leader = int(summary.probability_best.argmax())
     means = np.transpose([summary.mean, summary.low, summary.high]).tolist()
     gaps, chances = against(leader, summary, units).T.tolist(), summary.probability_best.tolist()

@@ -9,51 +9,59 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from upperhand.evaluation.arrays import array, numbered
-from upperhand.policies import Counter, position_bias
+from upperhand.evaluation.clusters import Floats
+from upperhand.policies import Counter, Placement, placement_of
 from upperhand.runtime.user_keys import NO_USER, position_term
 
 POSITION_COLUMNS = ("arm", "reward", "position", "affinity", "identity")
-_ROWS_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
 class Positions:
-    """Each list has an entry for each position, from the first up to the last that was shown."""
+    """A log's positions, from the first up to the last that was shown."""
 
-    pulls: list[int]
-    observed: list[int]
-    reward_sums: list[float]
-    bias: list[float]
-    """What a pull earns there over what it would in the first position."""
+    counters: Floats
+    """[positions, arms, len(Counter)]. Imported rows count as live ones do."""
+    placement: Placement
 
     @classmethod
     def of(cls, log: pa.Table, ratings: bool = False) -> Self | None:
-        """None if no row has a position. A position sways whether one rates, but not the rating."""
+        """None if no row has a position. Arms are in the order of `numbered`."""
         if "position" not in log.column_names or log["position"].null_count == len(log):
             return None
-        arms, names = numbered(log["arm"])
-        places = int(np.nanmax(array(log["position"])))
-        counts, exposure, rewards = np.zeros((2, places)), *np.zeros((2, places * len(names)))
-        totals = np.zeros((1, len(Counter)))
+        (arms, names), places = numbered(log["arm"]), pc.max(log["position"]).as_py()
+        counters = np.zeros((places * len(names), len(Counter)))
         for start in range(0, len(log), _ROWS_AT_ONCE):
             part = log.slice(start, _ROWS_AT_ONCE)
-            place, reward = array(part["position"].fill_null(0)) - 1, array(part["reward"])
-            rows = (place >= 0) & ~np.isnan(reward)
-            counts += [np.bincount(place[some], minlength=places) for some in (place >= 0, rows)]
-            cell = (place * len(names) + arms[start : start + len(part)])[rows]
+            cell = places_of(part) * len(names) + arms[start : start + len(part)]
+            placed, reward = array(part["position"].is_valid()), array(part["reward"])
+            observed = placed & ~np.isnan(reward)
+            reward = np.where(observed, reward, 0.0)
             has_model = "affinity" in part.column_names
-            affinity = array(part["affinity"].fill_null(1.0))[rows] if has_model else None
-            exposure += np.bincount(cell, affinity, len(exposure))
-            rewards += np.bincount(cell, reward := reward[rows].astype(np.float64), len(rewards))
-            totals[0, [Counter.REWARD_SUM, Counter.REWARD_SQUARES]] += reward.sum(), reward @ reward
-        exposure, rewards = exposure.reshape(places, -1), rewards.reshape(places, -1)
-        bias = np.ones(places) if ratings else position_bias(exposure, rewards, totals)
-        pulls, observed = counts.astype(int).tolist()
-        return cls(pulls, observed, rewards.sum(axis=1).tolist(), bias.tolist())
+            amounts = {
+                Counter.PULLS: placed,
+                Counter.OBSERVED: observed,
+                Counter.EXPOSURE: observed
+                * (array(part["affinity"].fill_null(1)) if has_model else 1),
+                Counter.REWARD_SUM: reward,
+                Counter.REWARD_SQUARES: reward**2,
+            }
+            for counter, amount in amounts.items():
+                counters[:, counter] += np.bincount(cell, amount, len(counters))
+        counters = counters.reshape(places, len(names), -1)
+        return cls(counters, placement_of(counters, counters.sum(axis=0), ratings))
+
+    @property
+    def bias(self) -> list[float]:
+        return list(map(float, self.placement.bias))
+
+    def total(self, counter: Counter) -> list[float]:
+        return list(map(float, self.counters[:, :, counter].sum(axis=1)))
 
     def exposure(self, log: pa.Table) -> NDArray[np.float32]:
         """Each row's bias. A row with no position counts as one in the first."""
-        return np.array(self.bias, np.float32)[places_of(log)]
+        return self.placement.bias.astype(np.float32).take(places_of(log))
 
 
 def position_exposure(log: pa.Table, ratings: bool = False) -> NDArray[np.float32] | None:

@@ -16,7 +16,7 @@ from upperhand.evaluation.clusters import Codes, Flags, Floats
 from upperhand.evaluation.comparison import Comparison, HeavyUser, compare_arms, heavy_users
 from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.outcomes import Outcomes
-from upperhand.evaluation.positions import position_exposure
+from upperhand.evaluation.positions import Positions
 from upperhand.messages import to_time
 from upperhand.policies.replay import weights_of_log
 
@@ -175,10 +175,10 @@ class _Sample:
         self.arm, self.time, self.keys = log.arm[rows], log.time[rows], log.user_keys[rows]
         self.weight = weights_of_log(self.time, self.keys)
         self.exposure = array(log.table["affinity"].fill_null(1.0))[rows]
-        if (
-            bias := position_exposure(log.table, log.experiment.reward_type == "rating")
-        ) is not None:
-            self.exposure *= bias[rows]
+        positions = Positions.of(log.table, log.experiment.reward_type == "rating")
+        self._placement = positions.placement if positions else None
+        if positions:
+            self.exposure *= positions.exposure(log.table)[rows]
 
     def values(self, metric: str | None = None) -> Floats:
         log = self._log
@@ -191,9 +191,8 @@ class _Sample:
     def compare(self, metric: str | None = None) -> list[Comparison | None]:
         log, values = self._log, self.values(metric)
         if metric is None:
-            return compare_arms(
-                log.experiment, log.units, self.arm, self.time, values, self.exposure, self.weight
-            )
+            pulls = self.arm, self.time, values, self.exposure, self.weight
+            return compare_arms(log.experiment, log.units, *pulls, self._placement)
         scale, units = log.experiment.metrics[metric], np.ones(len(log.names))
         exposure = np.ones(len(values))
         return compare_arms(scale, units, self.arm, self.time, values, exposure, self.weight)

@@ -1,7 +1,7 @@
 """Slates as the ledger stores them, and what its counters say of their positions."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,21 +10,12 @@ from numpy.typing import NDArray
 from upperhand.config import Experiment
 from upperhand.ledger.events import PLACE, Events
 from upperhand.ledger.experiments import ServedExperiment
+from upperhand.ledger.journal import Tally
 from upperhand.ledger.roster import Roster
 from upperhand.messages import Place, Request
-from upperhand.policies import Batch, Counter, choose_slates, position_bias, reach
+from upperhand.policies import Batch, Placement, Statistics, choose_slates, placement_of
 
-_BY_POSITION = Counter.SELECTIONS, Counter.SHOWN, Counter.EXPOSURE, Counter.REWARD_SUM
-
-
-class Positions(NamedTuple):
-    """What each position earns relative to the first, and how often each arm's come into view."""
-
-    bias: NDArray[np.float64]
-    reach: NDArray[np.float64]
-
-
-_fitted: WeakKeyDictionary[Roster, tuple[object, Positions]] = WeakKeyDictionary()
+_fitted: WeakKeyDictionary[Roster, tuple[object, object, Placement]] = WeakKeyDictionary()
 
 
 def draft_slates(
@@ -37,8 +28,8 @@ def draft_slates(
     """The events get the first place of each."""
     most, roster = experiment.settings.slate or 1, experiment.roster
     counts = np.array([min(request.count or most, most) for request in requests], np.int32)
-    statistics = experiment.statistics
-    bias, statistics.reach = positions_of(roster, experiment.settings)
+    statistics = with_positions(experiment.statistics, roster, experiment.settings)
+    bias = positions_of(roster, experiment.settings).bias
     choices = choose_slates(experiment.rules, statistics, batch, counts, bias, rng)
     places = np.zeros(choices.arm.shape, PLACE)
     places["arm"], places["propensity"] = choices.arm + 1, choices.propensity
@@ -50,31 +41,28 @@ def draft_slates(
     return _split(places[places["arm"] > 0], np.count_nonzero(places["arm"], axis=1))
 
 
-def positions_of(roster: Roster, settings: Experiment) -> Positions:
-    """They are fitted again after each review of the roster."""
+def positions_of(roster: Roster, settings: Experiment) -> Placement:
+    """They are fitted again after each review of the roster, and after each import."""
     most, estimates = settings.slate or 1, roster.evidence.estimates(len(roster.arms))
-    fitted_for, fitted = _fitted.get(roster, (None, None))
-    if (
-        fitted is None
-        or fitted_for is not estimates
-        or tuple(map(len, fitted)) != (most, len(roster.arms))
-    ):
+    state = most, len(roster.arms), roster.tally(Tally.IMPORTS)
+    known = _fitted.get(roster)
+    if known is None or known[0] is not estimates or known[1] != state:
         counts = np.stack([roster.facet(position).totals for position in range(1, most + 1)])
-        selections, shown, pulls, rewards = (counts[:, :, counter] for counter in _BY_POSITION)
-        # A place changes whether someone rates an arm, and not how.
-        is_rating = settings.reward_type == "rating"
-        bias = np.ones(most) if is_rating else position_bias(pulls, rewards, roster.totals)
-        fitted = Positions(bias, reach(selections, shown))
-        _fitted[roster] = estimates, fitted
-    return fitted
+        fitted = placement_of(counts, roster.totals, settings.reward_type == "rating")
+        known = _fitted[roster] = estimates, state, fitted
+    return known[2]
+
+
+def with_positions(statistics: Statistics, roster: Roster, settings: Experiment) -> Statistics:
+    """For whoever summarises the arms' rewards, since a slate's places bear on them."""
+    statistics.placement = positions_of(roster, settings) if settings.slate else None
+    return statistics
 
 
 def stored_slate(experiment: ServedExperiment, places: Iterable[Place]) -> bytes:
     """Of a slate that was not drafted here. A propensity of 0 is an unknown one."""
-    numbers, (bias, _) = (
-        experiment.roster.numbers,
-        positions_of(experiment.roster, experiment.settings),
-    )
+    numbers = experiment.roster.numbers
+    bias = positions_of(experiment.roster, experiment.settings).bias
     rows = [
         (
             numbers.get(place.arm, 0),

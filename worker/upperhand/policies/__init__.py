@@ -14,13 +14,14 @@ from upperhand.policies.inputs import (
     Counter,
     Eligibility,
     Observed,
+    Placement,
     Rules,
     Statistics,
     Totals,
 )
 from upperhand.policies.registry import POLICIES
 from upperhand.policies.replay import evidence_of_log
-from upperhand.policies.slates import choose_slates, position_bias, reach, warm_up_slates
+from upperhand.policies.slates import choose_slates, placement_of, position_bias, warm_up_slates
 from upperhand.policies.summary import Summary, summarise
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Eligibility",
     "Evidence",
     "Observed",
+    "Placement",
     "Rules",
     "Statistics",
     "Summary",
@@ -41,8 +43,8 @@ __all__ = [
     "choose_slates",
     "evidence_of_log",
     "in_holdout",
+    "placement_of",
     "position_bias",
-    "reach",
     "summarise",
     "warm_up",
     "warm_up_slates",

@@ -28,7 +28,12 @@ def pick(
 
 
 def scores(
-    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+    rules: Rules,
+    statistics: Statistics,
+    arms: Ints,
+    decisions: float,
+    bias: Floats,
+    rng: np.random.Generator,
 ) -> Curves:
     tries = _tries(statistics) + FEWEST_TRIES
     return Curves(np.zeros(len(tries)), tries**-0.5, tries, np.ones(len(bias)), ranked=False)

@@ -71,6 +71,19 @@ class Rules:
     """Whether a selection is a pull at once, with no impression."""
 
 
+class Placement(NamedTuple):
+    """What the places of a slate are worth, and what that means for each arm's record."""
+
+    bias: Floats
+    """For each place, what a pull earns there relative to the first. The rest are by arm."""
+    reach: Floats
+    """How often its places come into view, relative to the average place."""
+    doubt: Floats
+    """The variance that errors in the bias add to its log rate."""
+    history: Floats
+    """The exposure of its average imported pull."""
+
+
 @dataclass(slots=True)
 class Statistics:
     """All that is known of an experiment's arms. `totals` may be newer than `evidence`."""
@@ -79,8 +92,8 @@ class Statistics:
     evidence: "Evidence"
     unit_reward: Floats
     in_play: Flags
-    reach: Floats | None = None
-    """With slates, how often each arm's places come into view, relative to the average place."""
+    placement: Placement | None = None
+    """None without slates."""
 
 
 @dataclass(slots=True)

@@ -35,11 +35,15 @@ class PolicyModule(Protocol):
         self,
         rules: Rules,
         statistics: Statistics,
+        arms: Ints,
         decisions: float,
         bias: Floats,
         rng: np.random.Generator,
     ) -> Curves | Floats:
-        """What slates are filled by: curves, or equally likely rows of a score for each arm."""
+        """What slates are filled by: curves, or equally likely rows of a score for each arm.
+
+        Only the scores of `arms` are read.
+        """
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,12 @@ def click_size(silence_is_zero: bool, dispersion: float) -> float:
     return AMOUNT_CLICK + (1.0 - AMOUNT_CLICK) * dispersion if silence_is_zero else 1.0
 
 
+def in_first_place(pulls: Any, mean: Any, square: Any, exposure: Any) -> tuple[Any, Any, Any]:
+    """History, restated as if each pull had had an exposure of 1."""
+    exposure = np.maximum(exposure, mean)
+    return pulls * exposure, mean / exposure, square / exposure
+
+
 def history_pulls(most: Any, mean: Any, square: Any, exposure: Any, reward: Any) -> Any:
     """The pulls that history with this mean is worth, given the arm's live exposure and reward.
 

@@ -6,9 +6,16 @@ import numpy as np
 
 from upperhand.policies import estimates, levels, periods
 from upperhand.policies.evidence import spread_of
-from upperhand.policies.inputs import Floats, Rules, Statistics
+from upperhand.policies.inputs import Counter, Floats, Placement, Rules, Statistics
 from upperhand.policies.posterior import chance_of_best
-from upperhand.policies.rewards import dispersion_of, history_pulls, scale_of, scaled, scatter
+from upperhand.policies.rewards import (
+    dispersion_of,
+    history_pulls,
+    in_first_place,
+    scale_of,
+    scaled,
+    scatter,
+)
 
 Z_95 = 1.959964
 POOLED_CLICKS = 10.0  # how much the experiment's dispersion weighs against an arm's own
@@ -19,7 +26,7 @@ class Summary:
     """In raw reward units and always finite, from the evidence that the policy goes by."""
 
     mean: Floats
-    """For an average user at an average time. With no evidence, the middle of the range."""
+    """For an average user at an average time, in the first place. With no evidence, mid-range."""
     low: Floats
     high: Floats
     probability_best: Floats
@@ -40,6 +47,9 @@ def summarise(rules: Rules, statistics: Statistics) -> Summary:
     count, wins = exposure / dispersion, reward / dispersion
 
     rate = wins / np.maximum(count, 1e-100)
+    if placed := statistics.placement:
+        worth = _worth_in_slates(statistics, placed, rate, count)
+        count, wins = count * worth, wins * worth
     sure = count * levels.worth(variance, rate, count)
     centre = (sure * rate + Z_95**2 / 2) / (sure + Z_95**2)
     half = Z_95 * np.sqrt(sure * rate * (1 - rate) + Z_95**2 / 4) / (sure + Z_95**2)
@@ -47,6 +57,8 @@ def summarise(rules: Rules, statistics: Statistics) -> Summary:
     forgotten = statistics.evidence.estimates(arms).forgotten[:arms]
     most, past_mean, past_square = estimates.history(statistics.totals.T, forgotten.T, scale[2])
     past_mean, past_square = scaled(1.0, past_mean, past_square, scale)
+    if placed:
+        most, past_mean, past_square = in_first_place(most, past_mean, past_square, placed.history)
     past = history_pulls(most, past_mean, past_square, exposure, reward)
     both = exposure + past
     mean = np.divide(reward + past * past_mean, both, out=np.full(arms, 0.5), where=both > 1e-9)
@@ -61,6 +73,20 @@ def summarise(rules: Rules, statistics: Statistics) -> Summary:
         )
     span = rules.high - rules.low
     return Summary(rules.low + span * mean, rules.low + span * low, rules.low + span * high, best)
+
+
+def _worth_in_slates(
+    statistics: Statistics, placed: Placement, rate: Floats, count: Floats
+) -> Floats:
+    """The share of each arm's exposure that would tell as much in the first place.
+
+    A rate is inferred from a later place by the bias, which is uncertain. It also comes from rarer
+    rewards, whose relative noise is larger than that of their exposure's worth of pulls.
+    """
+    exposure, pulls = statistics.totals.T[[Counter.EXPOSURE, Counter.OBSERVED]]
+    rarer = rate * np.minimum((exposure + 1e-9) / (pulls + 1e-9), 1.0)
+    noise = np.maximum(1.0 - rate, 0.1) / np.maximum(1.0 - rarer, 0.1)
+    return noise * levels.worth(placed.doubt, rate, count * noise)
 
 
 def _live(rules: Rules, statistics: Statistics) -> tuple[Floats, Floats, Floats, Floats]:

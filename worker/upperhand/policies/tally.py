@@ -15,6 +15,7 @@ _history = step(estimates.history)
 _scaled = step(rewards.scaled)
 _scatter = step(rewards.scatter)
 _dispersion_of = step(rewards.dispersion_of)
+_in_first_place = step(rewards.in_first_place)
 _history_pulls = step(rewards.history_pulls)
 
 # The rows of `Tally.table`.
@@ -50,9 +51,10 @@ def tally(
     `attention` is the exposure of an average pull, which is less than 1 in a slate.
     """
     totals, scale = statistics.totals, rewards.scale_of(rules)
-    reach = _NO_SLATES if statistics.reach is None else statistics.reach
+    placed = statistics.placement
+    slates = (placed.reach, placed.history) if placed else (_NO_SLATES, _NO_SLATES)
     table, known = np.empty((ROWS, len(totals))), statistics.evidence.estimates(len(totals))
-    return Tally(table, *_fill(totals, *known, lifetime, attention, reach, scale, table))
+    return Tally(table, *_fill(totals, *known, lifetime, attention, *slates, scale, table))
 
 
 @kernel
@@ -66,6 +68,7 @@ def _fill(
     lifetime: bool,
     attention: float,
     reach: Floats,
+    history: Floats,
     scale: rewards.Scale,
     table: Floats,
 ) -> tuple[float, float]:
@@ -103,6 +106,8 @@ def _fill(
             past, mean, square = _history(totals[arm], forgotten[arm], scale[2])
             mean, square = _scaled(1.0, mean, square, scale)
             count, total, squares = count + past, total + past * mean, squares + past * square
+            if arm < len(history):
+                past, mean, square = _in_first_place(past, mean, square, history[arm])
             past = _history_pulls(past, mean, square, exposure, reward)
             exposure, reward = exposure + past, reward + past * mean
 

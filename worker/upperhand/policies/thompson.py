@@ -54,9 +54,13 @@ def pick(
 
 
 def scores(
-    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+    rules: Rules,
+    statistics: Statistics,
+    arms: Ints,
+    decisions: float,
+    bias: Floats,
+    rng: np.random.Generator,
 ) -> Floats:
-    arms = statistics.in_play.nonzero()[0].astype(np.int32)
     wins, losses, unit = _posteriors(rules, statistics, arms, bias.mean())
     rounds = min(max(MOST_SAMPLES // len(arms), FEWEST_ROUNDS), ROUNDS)
     samples = np.zeros((rounds, len(statistics.in_play)))

@@ -37,7 +37,12 @@ def pick(
 
 
 def scores(
-    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+    rules: Rules,
+    statistics: Statistics,
+    arms: Ints,
+    decisions: float,
+    bias: Floats,
+    rng: np.random.Generator,
 ) -> Curves:
     mean, upper, weight, _, pull = bounds(rules, statistics, decisions, len(bias), bias.mean())
     return Curves(mean, upper, weight, pull * bias / bias.mean(), LOOK_AHEAD)

@@ -42,7 +42,12 @@ def pick(
 
 
 def scores(
-    rules: Rules, statistics: Statistics, decisions: float, bias: Floats, rng: np.random.Generator
+    rules: Rules,
+    statistics: Statistics,
+    arms: Ints,
+    decisions: float,
+    bias: Floats,
+    rng: np.random.Generator,
 ) -> Curves:
     table = _worth(rules, statistics)
     mean, tries = table[REWARD] / np.maximum(table[EXPOSURE], 1e-9), table[TRIES] + FEWEST_TRIES

@@ -8,12 +8,14 @@ import math
 
 import numpy as np
 
-from upperhand.policies.inputs import Counter, Floats, Totals
+from upperhand.policies.inputs import Counter, Floats, Placement, Totals
 
 # The prior's shape says how alike the arms are. The likeliest of these is taken.
 SHAPES, USUAL_SHAPE = 2.0 ** np.arange(-2.0, 5.5, 0.5), 2.0
 FIRST_GUESS = -0.5  # with no data, the bias is the position to this power
 STEP_DOUBT = 0.5  # the standard deviation of that guess at the log of one place over the next
+# A pull keeps the bias of its own time, which was less well known, so today's doubt is raised.
+UNDERSTATED = 1.5
 
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
@@ -24,10 +26,47 @@ def position_bias(pulls: Floats, rewards: Floats, totals: Totals | None = None) 
     Where a model serves, a pull counts as its affinity. Rewards are clicks, unless the
     experiment's `totals` are given to show how large one is.
     """
-    guess: Floats = np.arange(1.0, len(pulls) + 1) ** FIRST_GUESS
-    clicks = np.maximum(rewards, 0.0) * (pulls > 0) / _size(totals)
+    return _fit(pulls, rewards / _size(totals), _first_guess(len(pulls)))[0]
+
+
+def placement_of(by_place: Floats, totals: Totals, ratings: bool = False) -> Placement:
+    """From the counters of each place, [places, arms, len(Counter)], whose exposure has no bias.
+
+    Imported history has a bias of its own, which is the first guess at the live one. A place
+    sways whether someone rates an arm but not the rating, so ratings have none.
+    """
+    counters, (places, arms, _) = by_place.transpose(2, 0, 1), by_place.shape
+    reach = _reach(counters[Counter.SELECTIONS], counters[Counter.SHOWN])
+    if ratings:
+        return Placement(np.ones(places), reach, np.zeros(arms), np.ones(arms))
+    imported, rewards, squares = counters[Counter.IMPORTED_PULLS :]
+    size = squares.sum() / rewards.sum() if rewards.sum() > 0 else 1.0
+    guess, _ = _fit(imported, rewards / size, _first_guess(places))
+    history = 1.0 + (guess - 1.0) @ imported / np.maximum(totals[:, Counter.IMPORTED_PULLS], 1.0)
+
+    pulls = np.maximum(counters[Counter.EXPOSURE], 0.0)
+    bias, covariance = _fit(pulls, counters[Counter.REWARD_SUM] / _size(totals), guess)
+    shares = pulls * bias[:, None] / (bias @ pulls + 1e-9)
+    doubt = UNDERSTATED * (shares * (covariance @ shares)).sum(axis=0)
+    return Placement(bias, reach, np.maximum(doubt, 0.0), history)
+
+
+def _reach(selections: Floats, shown: Floats) -> Floats:
+    in_view = (shown.sum(axis=1) + 1e-9) / (selections.sum(axis=1) + 1e-9)
+    average = (shown.sum() + 1e-9) / (selections.sum() + 1e-9)
+    relative: Floats = (in_view @ selections / average + 1e-9) / (selections.sum(axis=0) + 1e-9)
+    return relative
+
+
+def _first_guess(places: int) -> Floats:
+    return np.arange(1.0, places + 1) ** FIRST_GUESS
+
+
+def _fit(pulls: Floats, clicks: Floats, guess: Floats) -> tuple[Floats, Floats]:
+    """The bias, and the covariance of its logarithm."""
+    place, clicks = np.arange(len(pulls)), np.maximum(clicks, 0.0) * (pulls > 0)
     if len(pulls) == 1 or not clicks.any():
-        return guess
+        return guess, STEP_DOUBT**2 * np.minimum.outer(place, place)
     pulled = (pulls > 0).any(axis=0)
     pulls = np.maximum(pulls[:, pulled], 0.0)
     by_place, by_arm = clicks.sum(axis=1), clicks.sum(axis=0)[pulled]
@@ -52,8 +91,8 @@ def position_bias(pulls: Floats, rewards: Floats, totals: Totals | None = None) 
             if shape == SHAPES[fit.argmax()]:
                 break
             shape = SHAPES[fit.argmax()]
-    bias: Floats = guess * np.exp(logs - logs[0])
-    return bias
+    relative = np.eye(len(pulls)) - (place == 0)
+    return guess * np.exp(logs - logs[0]), relative @ np.linalg.solve(curvature, relative.T)
 
 
 def _shape_terms(clicks: Floats) -> Floats:
@@ -63,14 +102,6 @@ def _shape_terms(clicks: Floats) -> Floats:
     each = SHAPES * np.log(SHAPES) - _log_gamma(SHAPES)
     terms: Floats = gammas + len(clicks) * each - np.log(SHAPES / USUAL_SHAPE) ** 2 / 2
     return terms
-
-
-def reach(selections: Floats, shown: Floats) -> Floats:
-    """For `Statistics.reach`, from counts by [places, arms]."""
-    in_view = (shown.sum(axis=1) + 1e-9) / (selections.sum(axis=1) + 1e-9)
-    average = (shown.sum() + 1e-9) / (selections.sum() + 1e-9)
-    relative: Floats = (in_view @ selections / average + 1e-9) / (selections.sum(axis=0) + 1e-9)
-    return relative
 
 
 def clicks_in(totals: Totals) -> float:

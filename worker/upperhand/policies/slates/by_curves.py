@@ -80,6 +80,7 @@ def deal_each(
     requests: Requests,
     first: int,
     likings: Any,
+    hopes: Any,
     column: Ints,
     pool: Ints,
     curves: Curves,
@@ -88,7 +89,10 @@ def deal_each(
     arm: Ints,
     propensity: Floats,
 ) -> None:
-    """Fills a row for each row of `likings`. Each slate narrows the curves for the next."""
+    """Fills a row for each row of `likings`. Each slate narrows the curves for the next.
+
+    An arm's mean is multiplied by the user's liking for it, and its bound by their hope.
+    """
     mean, upper, weight = curves.mean, curves.upper, curves.weight
     room = 2 * len(curves.gains) + RIVALS
     table, tops = np.empty((ROWS, room)), np.empty(room)
@@ -97,12 +101,12 @@ def deal_each(
         count, liking, length = requests.counts[row], likings[row - first], 0
         bar_excluded(requests, row)
         if count > 0 and requests.even[row] < 1.0:
-            most = 2 * count + RIVALS
-            size = find_leaders(requests, row, pool, upper, liking, column, most, leaders, tops)
+            most, hope = 2 * count + RIVALS, hopes[row - first]
+            size = find_leaders(requests, row, pool, upper, hope, column, most, leaders, tops)
             low = np.inf
             for at in range(size):
                 one = leaders[at]
-                table[MEAN, at] = mean[one] * liking[column[one]]
+                table[MEAN, at] = min(mean[one] * liking[column[one]], tops[at])
                 table[WIDTH, at] = tops[at] - table[MEAN, at]
                 table[GROWTH, at] = curves.look_ahead + SLIVER / weight[one]
                 if at < count:

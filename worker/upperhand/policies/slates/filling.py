@@ -27,13 +27,16 @@ def fill(
     choices: Choices,
 ) -> None:
     policy, crowd = POLICIES[rules.policy], float(batch.crowd)
-    scores = policy.module.scores(rules, statistics, batch.size * crowd, bias, rng)
+    floor = policy.floor if rules.floor is None else float(rules.floor)
+    menus = prepare(batch, statistics.in_play, floor, rng)
+    playing = wanted = statistics.in_play.nonzero()[0].astype(np.int32)
+    if menus.only.all() and not len(wanted := np.unique(menus.listed[: menus.offsets[-1]])):
+        return
+    scores = policy.module.scores(rules, statistics, wanted, batch.size * crowd, bias, rng)
     rotation = ROTATED_CLICKS / (ROTATED_CLICKS + clicks_in(statistics.totals) / len(bias))
     if isinstance(scores, Curves) and not scores.ranked:
         rotation = 1.0
-    floor = policy.floor if rules.floor is None else float(rules.floor)
-    menus = prepare(batch, statistics.in_play, floor, rng)
-    requests = _requests(menus, statistics, counts, min(max(rotation, LEAST_ROTATION), 1.0), rng)
+    requests = _requests(menus, playing, counts, min(max(rotation, LEAST_ROTATION), 1.0), rng)
     line, out = Line.empty(len(statistics.in_play)), (choices.arm, choices.propensity)
     seed(int(rng.integers(2**32)))
 
@@ -48,14 +51,14 @@ def fill(
             deal_alike(requests, np.flatnonzero(requests.counts == count), line, length, *out)
     elif isinstance(scores, Curves):
         if personal:
-            _fill_personally(batch, requests, scores, line, choices)
+            _fill_personally(batch, requests, wanted, scores, line, choices)
             return
         spare = 2 * len(bias) + by_curves.RIVALS + int(counts.sum()) // SELECTIONS_AN_ARM
         pool = shortlist(menus, statistics.in_play, scores.upper, spare)
         if not menus.only.all():
             pool = pool[np.argsort(-scores.upper[pool])]
         likings, column = np.ones((batch.size, 1), np.float32), np.zeros_like(requests.barred)
-        by_curves.deal_each(requests, 0, likings, column, pool, scores, crowd, line, *out)
+        by_curves.deal_each(requests, 0, likings, likings, column, pool, scores, crowd, line, *out)
     else:
         pool = requests.playing
         if not menus.only.all():
@@ -65,10 +68,9 @@ def fill(
 
 
 def _requests(
-    menus: Menus, statistics: Statistics, counts: Ints, rotation: float, rng: np.random.Generator
+    menus: Menus, playing: Ints, counts: Ints, rotation: float, rng: np.random.Generator
 ) -> Requests:
-    playing, size = statistics.in_play.nonzero()[0].astype(np.int32), len(counts)
-    lengths = menus.offsets[1:] - menus.offsets[:-1]
+    size, lengths = len(counts), menus.offsets[1:] - menus.offsets[:-1]
     eligible = np.where(menus.only, lengths, len(playing) - lengths)
     return Requests(
         menus.offsets,
@@ -80,27 +82,29 @@ def _requests(
         (rng.permutation(size) + rng.random()) / size,  # uniform, and evenly spread over the batch
         rotation,
         playing,
-        np.zeros(len(statistics.in_play), np.int32),
+        np.zeros_like(menus.marks),
     )
 
 
 def _fill_personally(
-    batch: Batch, requests: Requests, curves: Curves, line: Line, choices: Choices
+    batch: Batch, requests: Requests, pool: Ints, curves: Curves, line: Line, choices: Choices
 ) -> None:
     """Each arm's score is multiplied by the user's affinity for it."""
     assert batch.affinity is not None
-    pool = requests.playing
-    if requests.only.all():
-        pool = np.unique(requests.listed[: requests.offsets[-1]])
     column = np.zeros_like(requests.barred)
     column[pool] = np.arange(len(pool))
     choices.affinity = np.ones(choices.arm.shape, np.float32)
     crowd, out = float(batch.crowd), (choices.arm, choices.propensity)
-    rows_at_once = max(MOST_AFFINITIES_AT_ONCE // max(len(pool), 1), 1)
-    for first in range(0, batch.size if len(pool) else 0, rows_at_once):
+    rows_at_once = max(MOST_AFFINITIES_AT_ONCE // len(pool), 1)
+    for first in range(0, batch.size, rows_at_once):
         rows = np.arange(first, min(first + rows_at_once, batch.size), dtype=np.int32)
         likings = np.ascontiguousarray(batch.affinity(rows, pool), np.float32)
-        by_curves.deal_each(requests, first, likings, column, pool, curves, crowd, line, *out)
+        hopes = likings
+        if batch.optimism:
+            hopes = np.ascontiguousarray(batch.optimism(rows, pool), np.float32)
+        by_curves.deal_each(
+            requests, first, likings, hopes, column, pool, curves, crowd, line, *out
+        )
         arms = choices.arm[rows]
         used = np.take_along_axis(likings, column[arms], axis=1)
         choices.affinity[rows] = np.where(arms >= 0, used, 1.0)

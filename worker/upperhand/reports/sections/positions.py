@@ -1,10 +1,11 @@
 """What each position of a slate earns, and the arms that belong in them."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
 
 from upperhand.config import Experiment
 from upperhand.evaluation.positions import POSITION_COLUMNS, Positions
 from upperhand.evaluation.wording import reward_text
+from upperhand.policies import Counter
 from upperhand.reports.blocks import Bar, Block, Cell, Finding, Note, Section, Table
 from upperhand.reports.sections.source import Source
 
@@ -21,6 +22,11 @@ async def section(source: Source) -> Section | None:
     if not (positions := Positions.of(source.log, ratings)):
         return None
     clicks, bias, best = overview.arm_clicks, positions.bias, _best_arms(source)
+    figures: dict[str, Sequence[float]] = {
+        "pulls": list(map(int, positions.total(Counter.PULLS))),
+        "observed": list(map(int, positions.total(Counter.OBSERVED))),
+        "reward_sums": positions.total(Counter.REWARD_SUM),
+    }
     rows: list[list[Cell]] = [
         [
             str(at + 1),
@@ -29,9 +35,7 @@ async def section(source: Source) -> Section | None:
             Bar(f"{bias[at]:.0%}", bias[at] / max(bias)),
             best[at] if at < len(best) else "",
         ]
-        for at, (pulls, observed, total) in enumerate(
-            zip(positions.pulls, positions.observed, positions.reward_sums, strict=True)
-        )
+        for at, (pulls, observed, total) in enumerate(zip(*figures.values(), strict=True))
     ]
     mean = "Conversion rate" if clicks else "Mean reward"
     headings = ["Position", "Impressions", mean, "Position's effect", "Best arm so far"]
@@ -51,7 +55,7 @@ async def section(source: Source) -> Section | None:
             "for position 1, wherever it was shown."
         )
         blocks = [finding, *blocks, note]
-    return Section("Positions", blocks, {"positions": asdict(positions)})
+    return Section("Positions", blocks, {"positions": figures | {"bias": bias}})
 
 
 def _best_arms(source: Source) -> list[str]:
