@@ -76,6 +76,7 @@ def test_a_report_shows_metrics_and_agreement_with_names_as_text(site):
         Outcome(
             *("shop", str(n), "<a>", 0, to_time(1000 + n)),
             holdout=True,
+            policy="baseline" if n % 10 else "even",
             suggested="{b}" if n % 4 else "<a>",
             metrics={"left": 1} if n < 10 else None,
         )
@@ -84,6 +85,7 @@ def test_a_report_shows_metrics_and_agreement_with_names_as_text(site):
     site.send("outcomes", outcomes)
     printed = " ".join(site.run("report", "shop", "--html", site.folder / "page.html").split())
     assert "<a> 10 5.00% (" in printed and "agrees with the baseline in 25% of 200" in printed
+    assert "20 of them got an even draw" in printed
     assert "<a>" not in (site.folder / "page.html").read_text()
     report = site.json("report", "shop")
     assert report["arms"]["<a>"]["metrics"]["left"]["sum"] == 10

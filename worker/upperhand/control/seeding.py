@@ -1,10 +1,11 @@
 """Brings the configuration file's experiments into the control topic."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
-from upperhand.config import Config, Experiment
+from upperhand.config import Config, Experiment, Metric
 from upperhand.control.changes import describe_settings, new_change, surplus_changes
 from upperhand.control.follower import ControlFollower, read_control
 from upperhand.control.records import ControlRecord, ExperimentRecord, Scale
@@ -64,6 +65,7 @@ def record_of(
     if not windows or windows[-1][1] != window:
         windows.append((max(now_ms, windows[-1][0] if windows else 0), window))
     settings = experiment.model_dump(mode="json", exclude_defaults=True)
+    _check_metric_scales(name, (earlier and earlier.settings) or {}, experiment)
     shadow_until = earlier.shadow_until if earlier else 0
     before = earlier and Experiment.model_construct(**earlier.settings or {})
     if before and before.caller_chooses and not experiment.caller_chooses:
@@ -120,4 +122,14 @@ def check_scale(name: str, stored: Scale, experiment: Experiment) -> None:
             raise BadInput(
                 f"experiments.{name}.{key} was {was!r} and is now {now!r}, which would mix scales "
                 "in its statistics; change it back, or use a new experiment name"
+            )
+
+
+def _check_metric_scales(name: str, stored: Mapping[str, Any], experiment: Experiment) -> None:
+    for metric, values in stored.get("metrics", {}).items():
+        was, now = Metric.model_construct(**values), experiment.metrics.get(metric)
+        if now and (was.reward_type, was.high) != (now.reward_type, now.high):
+            raise BadInput(
+                f"experiments.{name}.metrics.{metric} has another reward_type or max than before, "
+                "which would mix scales in its statistics; change it back, or use a new metric name"
             )

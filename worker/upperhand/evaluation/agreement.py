@@ -23,17 +23,20 @@ class Agreement:
     shown: dict[str, int]
     suggested: dict[str, int]
     """Pulls by arm, the most first."""
+    drawn: int
+    """The pulls that got an even draw, because the baseline had no arm that could be shown."""
 
 
 def agreement_of(log: pa.Table) -> Agreement | None:
-    rows = log.select(["time", "arm", "suggested"]).filter(log["suggested"].is_valid())
+    rows = log.select(["time", "arm", "suggested", "policy"]).filter(log["suggested"].is_valid())
     if not len(rows):
         return None
     agreed = array(pc.equal(rows["arm"].cast(pa.string()), rows["suggested"].cast(pa.string())))
     time = array(rows["time"])
     latest = time >= np.quantile(time, 1 - LATEST_SHARE, method="lower")
     shares = float(agreed.mean()), float(agreed[latest].mean())
-    return Agreement(len(rows), *shares, _counts(rows["arm"]), _counts(rows["suggested"]))
+    drawn = pc.sum(pc.equal(rows["policy"].cast(pa.string()), "even"), min_count=0).as_py()
+    return Agreement(len(rows), *shares, _counts(rows["arm"]), _counts(rows["suggested"]), drawn)
 
 
 def _counts(column: pa.ChunkedArray) -> dict[str, int]:

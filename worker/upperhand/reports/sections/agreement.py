@@ -1,6 +1,6 @@
 """How often the policy would have shown what the baseline did."""
 
-from upperhand.reports.blocks import Bar, Finding, Note, Section, Table
+from upperhand.reports.blocks import Bar, Block, Finding, Note, Section, Table
 from upperhand.reports.sections.source import Source
 from upperhand.reports.verdict import ARMS_LISTED
 
@@ -20,4 +20,10 @@ async def section(source: Source) -> Section | None:
     text = "Agreement is neither a gain nor a loss: nobody saw an arm that was only suggested."
     if source.overview.experiment.caller_chooses:
         text += " If your rules give an arm to keener users, that arm also looks better than it is."
-    return Section("Agreement", [finding, table, Note(text)])
+    blocks: list[Block] = [finding]
+    if found.drawn:
+        blocks.append(
+            f"{found.drawn:,} of them got an even draw, because the baseline's arm was missing, "
+            "unknown, paused or not eligible. They count for the holdout in the lift."
+        )
+    return Section("Agreement", [*blocks, table, Note(text)])
