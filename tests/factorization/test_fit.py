@@ -123,7 +123,7 @@ def test_an_export_with_gaps_can_be_fitted(tmp_path, ratings):
         for n, (user, arm, reward) in enumerate(zip(*ratings[0], strict=True))
     ]
     outcomes[:2] = replace(outcomes[0], user=None), replace(outcomes[1], reward=None)
-    write_export(path := tmp_path / "log.csv", "stars", table_of(outcomes))
+    write_export(path := tmp_path / "log.csv", "stars", lambda _: [table_of(outcomes)])
     report = json.loads(run(str(path), "--test", str(path), "--json"))
     assert report["left_out"] == report["test_left_out"] == {"no user": 1, "no rating": 1}
     assert report["rows"] == len(outcomes) - 2

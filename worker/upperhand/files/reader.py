@@ -104,7 +104,7 @@ class RowFile:
     """What the file itself suggests, for a caller that has no experiment to ask."""
 
     def check_unchanged(self) -> None:
-        """For a caller that counts on a second reading to match the first."""
+        """For a caller that must not act on a file that was still being written."""
         for part in self.parts:
             with _naming(part.path):
                 if part.staged.stat().st_mtime_ns != part.modified:

@@ -4,9 +4,11 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,9 +19,11 @@ from upperhand.files.headers import EXPORT_COLUMNS, LATER_COLUMNS, METRIC_PREFIX
 from upperhand.runtime.errors import BadInput
 
 ENDINGS = (".parquet", ".csv", ".csv.gz", ".csv.zst")
-BATCH_ROWS = 262_144
 # What makes a spreadsheet run a cell, what it skips before looking, and the guard itself.
 FORMULA_START = r"^([=+\-@'\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}\x00-\x20])"
+
+Parts = Callable[[Sequence[str] | None], Iterable[pa.Table]]
+"""Reads a log in one or more parts, with at least these columns, or else with all."""
 
 
 def check_name(path: Path) -> None:
@@ -50,22 +54,20 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_export(path: Path, experiment: str, log: pa.Table, metrics: Iterable[str] = ()) -> None:
+def write_export(path: Path, experiment: str, log: Parts, metrics: Iterable[str] = ()) -> None:
     """Writes Parquet or CSV, as the name's last suffix says. `metrics` get a column even if 0."""
-    log = _with_used_columns(log, metrics)
-    parts = (
-        _exported(experiment, log.slice(start, BATCH_ROWS))
-        for start in range(0, len(log), BATCH_ROWS)
-    )
-    empty = _exported(experiment, log.slice(0, 0))
+    used = _UsedColumns.of(log, metrics)
+    parts = (_exported(experiment, used.taken_from(part)) for part in log(None))
+    is_parquet = path.suffix.lower() == ".parquet"
+    parts = parts if is_parquet else (_as_cells(part) for part in parts)
+    first = next(parts)
     with pa.output_stream(str(path)) as stream:
-        if path.suffix.lower() == ".parquet":
-            writer = pyarrow.parquet.ParquetWriter(stream, empty.schema, compression="zstd")
+        if is_parquet:
+            writer = pyarrow.parquet.ParquetWriter(stream, first.schema, compression="zstd")
         else:
-            writer = pyarrow.csv.CSVWriter(stream, _as_cells(empty).schema)
-            parts = (_as_cells(part) for part in parts)
+            writer = pyarrow.csv.CSVWriter(stream, first.schema)
         with writer:
-            for part in parts:
+            for part in filter(len, chain([first], parts)):
                 writer.write_table(part)
 
 
@@ -75,17 +77,34 @@ def rfc_3339(milliseconds: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(pc.replace_substring(spaced, " ", "T"), "Z", "")
 
 
-def _with_used_columns(log: pa.Table, metrics: Iterable[str]) -> pa.Table:
-    columns = {name: log[name] for name in EXPORT_COLUMNS[1:]}
-    for name in LATER_COLUMNS:
-        is_flag = pa.types.is_boolean(log[name].type)
-        if pc.any(log[name] if is_flag else log[name].is_valid()).as_py():
-            columns[name] = log[name].fill_null(False) if is_flag else log[name]
-    logged = {key for part in log["metrics"].chunks for key in part.keys.unique().to_pylist()}
-    for name in dict.fromkeys([*metrics, *sorted(logged)]):
-        values = pc.map_lookup(log["metrics"], name, "first")
-        columns[METRIC_PREFIX + name] = values.fill_null(0.0)
-    return pa.table(columns)
+class _UsedColumns(NamedTuple):
+    """The columns that an export has only if some row of its log uses them."""
+
+    later: list[str]
+    metrics: list[str]
+
+    @classmethod
+    def of(cls, log: Parts, metrics: Iterable[str]) -> Self:
+        later: set[str] = set()
+        logged: set[str] = set()
+        for part in log([*LATER_COLUMNS, "metrics"]):
+            for name in LATER_COLUMNS:
+                is_flag = pa.types.is_boolean(part[name].type)
+                if pc.any(part[name] if is_flag else part[name].is_valid()).as_py():
+                    later.add(name)
+            logged.update(*(chunk.keys.unique().to_pylist() for chunk in part["metrics"].chunks))
+        names = dict.fromkeys([*metrics, *sorted(logged)])
+        return cls([name for name in LATER_COLUMNS if name in later], list(names))
+
+    def taken_from(self, part: pa.Table) -> pa.Table:
+        columns = {name: part[name] for name in EXPORT_COLUMNS[1:]}
+        for name in self.later:
+            is_flag = pa.types.is_boolean(part[name].type)
+            columns[name] = part[name].fill_null(False) if is_flag else part[name]
+        for name in self.metrics:
+            values = pc.map_lookup(part["metrics"], name, "first")
+            columns[METRIC_PREFIX + name] = values.fill_null(0.0)
+        return pa.table(columns)
 
 
 def _exported(experiment: str, log: pa.Table) -> pa.Table:

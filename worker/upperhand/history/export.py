@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from upperhand.control.seeding import read_experiment
-from upperhand.evaluation.arrays import between
 from upperhand.files import EVERY_FIELD
 from upperhand.files.writer import check_name, replacing, write_export
-from upperhand.log import read_log
+from upperhand.log.long_log import open_long_log
 from upperhand.streaming.clients import KafkaClients
 
 
@@ -21,7 +20,7 @@ async def export_log(
     check_name(path)
     settings = await read_experiment(clients, experiment)
     with replacing(path) as draft:
-        log = await read_log(clients, experiment, columns=(*EVERY_FIELD, "metrics"))
-        log = between(log, since, until).sort_by("time")
-        write_export(draft, experiment, log, settings.metrics)
+        columns = *EVERY_FIELD, "metrics"
+        async with open_long_log(clients, experiment, columns, (since, until)) as log:
+            write_export(draft, experiment, log.parts, settings.metrics)
     return len(log)

@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 
 from upperhand.evaluation.arrays import array
 from upperhand.evaluation.clusters import Flags
+from upperhand.files.query import AS_WRITTEN
 from upperhand.history import repeats, row_ids
 from upperhand.history.file_log import FileLog
 from upperhand.history.row_ids import Keys
 from upperhand.log.schema import identities
+from upperhand.runtime.spool import Spool
 from upperhand.runtime.user_keys import position_term
 
 LOG_COLUMNS = ("identity", "arm", "reward", "time", "imported", "unprompted")
-_ROWS_AT_ONCE = 262_144
+_ROWS_AT_ONCE = 8192  # few enough to stay in the processor's cache
 _HOUR_MS = 3_600_000
 _MOST_LOOKALIKES = 0.01
 
@@ -29,6 +31,8 @@ class ImportPlan:
     """What one pass over a file keeps of each row, about 40 bytes, to compare it with the log."""
 
     source: FileLog
+    batches: Spool
+    """All that was read, so that the file is parsed only once."""
     rows: pa.Table
     """`arm`, `reward`, `time`, `unprompted`, and whether it came `with_id`, and any `position`."""
     parts: list[slice]
@@ -41,7 +45,7 @@ class ImportPlan:
     _content: Keys | None = None
 
     @classmethod
-    def of(cls, source: FileLog, advance: Callable[[int], None]) -> "ImportPlan":
+    def of(cls, source: FileLog, batches: Spool, advance: Callable[[int], None]) -> "ImportPlan":
         tables, keys, sizes, anonymous = [], [], Counter[int](), True
         for part, rows in source.batches(as_written=True):
             count, time, names = len(rows), array(rows["time"]), rows.column_names
@@ -60,11 +64,13 @@ class ImportPlan:
             if "position" in names:
                 kept["position"] = rows["position"]
             tables.append(pa.table(kept | {"unprompted": unprompted, "with_id": with_id}))
+            batches.append(rows.drop_columns(list(AS_WRITTEN)))
             sizes[part] += count
             advance(count)
+        source.file.check_unchanged()
         parts = [slice(*ends) for ends in pairwise(accumulate(sizes.values(), initial=0))]
         table = pa.concat_tables(tables).unify_dictionaries()
-        return cls(source, table, parts, np.concatenate(keys), anonymous)
+        return cls(source, batches, table, parts, np.concatenate(keys), anonymous)
 
     def name_rows(self, earlier: Mapping[int, int]) -> dict[int, int]:
         """Gives each row its identity.

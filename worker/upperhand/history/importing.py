@@ -7,11 +7,8 @@ import can therefore be killed at any point and run again.
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,19 +21,19 @@ from upperhand.control.writer import write_control
 from upperhand.evaluation.arrays import imported_totals
 from upperhand.evaluation.clusters import Flags
 from upperhand.files import EVERY_FIELD, RowFile
-from upperhand.files.headers import label, metric_of
-from upperhand.files.writer import rfc_3339
+from upperhand.files.headers import label
 from upperhand.history import row_ids
+from upperhand.history.encoding import encode_outcomes
 from upperhand.history.file_log import open_log
 from upperhand.history.import_plan import LOG_COLUMNS, ImportPlan
 from upperhand.ledger.imports import next_turn, set_imported
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
 from upperhand.log import read_log, read_omissions
-from upperhand.messages import Outcome
 from upperhand.recovery.startup import open_for_command
 from upperhand.runtime import limits
 from upperhand.runtime.errors import BadInput
+from upperhand.runtime.spool import Spool
 from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import RecordSet
@@ -72,8 +69,11 @@ async def import_file(
     progress: Progress = lambda step, rows: lambda done: None,
 ) -> Imported:
     experiment = await read_experiment(clients, name)
-    with open_log(path, mapping, experiment, optional=EVERY_FIELD, metrics=True) as source:
-        file, found = source.file, ImportPlan.of(source, progress("Checking", None))
+    with (
+        open_log(path, mapping, experiment, optional=EVERY_FIELD, metrics=True) as source,
+        Spool() as spool,
+    ):
+        file, found = source.file, ImportPlan.of(source, spool, progress("Checking", None))
         async with Store(clients.config) as store:
             mirror = await open_for_command(clients, store)
             with store.reaching():
@@ -107,7 +107,7 @@ async def _add(
     if new.any():
         for digest, rows in digests.items():
             await write_control(clients, records.ImportedFile(name, digest, rows))
-        erased = await _publish(clients, name, file, found, new, progress("Importing", len(new)))
+        erased = await _publish(clients, name, found, new, progress("Importing", len(new)))
     while not await set_imported(mirror, name, turn, totals, new_totals):
         # Another import ended meanwhile, and the log now has the rows of both.
         turn = await next_turn(mirror, name)
@@ -144,7 +144,6 @@ def _arms_out_of_play(
 async def _publish(
     clients: KafkaClients,
     name: str,
-    file: RowFile,
     found: ImportPlan,
     new: Flags,
     advance: Callable[[int], None],
@@ -152,10 +151,9 @@ async def _publish(
     """Returns how many rows were an erased user's."""
     start = erased = 0
     async with clients.publisher("zstd") as publisher, ControlFollower(clients) as follower:
-        for _, batch in found.source.batches():
+        for batch in map(found.batches.read, range(len(found.batches))):
             columns = dict(zip(batch.column_names, batch.columns, strict=True))
             rows = slice(start, start := start + len(batch))
-            file.check_unchanged()
             if new[rows].any():
                 made = row_ids.as_ids(found.generated[rows])
                 columns["id"] = pc.coalesce(columns["id"], made) if "id" in columns else made
@@ -164,26 +162,9 @@ async def _publish(
                     gone = np.isin(row_ids.keys_of(columns["user"]), erased_keys) & new[rows]
                     columns["user"] = pc.if_else(gone, None, columns["user"])
                     erased += int(gone.sum())
-                values = _messages(name, pa.table(columns).filter(new[rows]))
+                values = encode_outcomes(name, pa.table(columns).filter(new[rows]))
                 await publisher.publish(
                     [RecordSet.keyed(clients.config.topics.outcomes, name.encode(), values)]
                 )
             advance(rows.stop - rows.start)
-    file.check_unchanged()
     return erased
-
-
-def _messages(experiment: str, rows: pa.Table) -> list[bytes]:
-    cells: dict[str, Any] = rows.drop_columns("time").to_pydict()
-    # Times go in as text, which is several times faster than making `datetime` objects.
-    cells["time"] = rfc_3339(rows["time"]).to_pylist()
-    if metrics := {name: cells[field] for field in cells if (name := metric_of(field))}:
-        cells["metrics"] = [
-            {name: value for name, value in zip(metrics, row, strict=True) if value} or None
-            for row in zip(*metrics.values(), strict=True)
-        ]
-    cells |= {"experiment": repeat(experiment), "imported": repeat(True)}
-    fields = [
-        cells.get(field.name, repeat(field.default)) for field in msgspec.structs.fields(Outcome)
-    ]
-    return list(map(msgspec.json.Encoder().encode, map(Outcome, *fields)))

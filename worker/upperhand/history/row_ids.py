@@ -3,6 +3,7 @@
 Logs hold these ids, so nothing here can ever change.
 """
 
+from binascii import hexlify
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from upperhand.runtime.user_keys import text_keys
 
 Keys = NDArray[np.uint64]
 
-PREFIX = b"row-"
+PREFIX = "row-"
 
 
 def keys_of(text: pa.ChunkedArray) -> Keys:
@@ -42,6 +43,8 @@ def of_arm_and_reward(arm_keys: Keys, reward: NDArray[np.float64]) -> Keys:
 
 def by_content(content: Keys) -> Keys:
     """Rows that are alike are numbered in turn, so the second in a file is not a repeat."""
+    if ((ordered := np.sort(content))[1:] != ordered[:-1]).all():  # Many times quicker to find.
+        return mix(content, np.zeros_like(content))
     order = np.argsort(content, kind="stable")
     ordered = content[order]
     place = np.arange(len(content))
@@ -80,5 +83,6 @@ def without_copies(keys: Keys) -> Keys:
 
 
 def as_ids(keys: Keys) -> pa.Array:
-    digits = np.frombuffer(keys.astype(">u8").tobytes().hex().encode(), "S16")
-    return pa.array(np.strings.add(PREFIX, digits)).cast(pa.string())
+    digits = pa.py_buffer(hexlify(keys.astype(">u8").tobytes()))
+    texts = pa.Array.from_buffers(pa.binary(16), len(keys), [None, digits]).cast(pa.string())
+    return pc.binary_join_element_wise(PREFIX, texts, "")

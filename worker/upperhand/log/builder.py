@@ -63,18 +63,50 @@ class LogBuilder:
             table = _with(table, name, narrow(column) if callable(narrow) else column.cast(narrow))
         self._parts.append(table if wanted.all() else table.filter(wanted))
 
+    def take(self) -> pa.Table:
+        """What was added since the last call, with its repeats and its `identity`."""
+        return pa.concat_tables(self._take_parts())
+
     def finish(self) -> pa.Table:
         """Of an outcome's repeats, the one that was added first is kept."""
+        parts, repeats = self._take_parts(), Repeats()
+        for part in parts:
+            repeats.note(part)
+        repeats.find()
+        first_sightings = repeats.filter()
+        for index, part in enumerate(parts):
+            parts[index] = first_sightings(part).select(self._columns)
+        return pa.concat_tables(parts).unify_dictionaries()
+
+    def _take_parts(self) -> list[pa.Table]:
         if not self._parts:
             self.add(SCHEMA.empty_table())
         parts, self._parts = self._parts, []
-        repeated = _repeated([part["identity"].to_numpy() for part in parts])
-        seen = np.zeros(len(repeated), bool)
-        for index, part in enumerate(parts):
-            if len(repeated):
-                part = _first_sightings(part, repeated, seen)
-            parts[index] = part.select(self._columns)
-        return pa.concat_tables(parts).unify_dictionaries()
+        return parts
+
+
+class Repeats:
+    """Finds the outcomes that a log has more than once, from 8 bytes of each row."""
+
+    def __init__(self) -> None:
+        self._identities = bytearray()
+        self._repeated: NDArray[np.uint64] = np.empty(0, np.uint64)
+        self.distinct = 0
+
+    def note(self, part: pa.Table) -> None:
+        self._identities += part["identity"].to_numpy().tobytes()
+
+    def find(self) -> None:
+        """Call it once every part is noted."""
+        ordered, self._identities = np.frombuffer(self._identities, np.uint64), bytearray()
+        ordered.sort()
+        self._repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        self.distinct = len(ordered) - len(self._repeated)
+
+    def filter(self) -> Callable[[pa.Table], pa.Table]:
+        """For one reading of the parts. It drops the rows whose outcome it has let through."""
+        seen = np.zeros(len(self._repeated), bool)
+        return lambda part: _first_sightings(part, self._repeated, seen) if len(seen) else part
 
 
 def _places(values: NDArray[np.uint64], ascending: NDArray[np.uint64]) -> tuple[Any, Any]:
@@ -82,13 +114,6 @@ def _places(values: NDArray[np.uint64], ascending: NDArray[np.uint64]) -> tuple[
     places = ascending.searchsorted(values)
     found = np.flatnonzero(ascending.take(places, mode="clip") == values)
     return found, places[found]
-
-
-def _repeated(identities: list[NDArray[np.uint64]]) -> NDArray[np.uint64]:
-    ordered = np.concatenate(identities)
-    ordered.sort()
-    repeated: NDArray[np.uint64] = ordered[1:][ordered[1:] == ordered[:-1]]
-    return repeated
 
 
 def _first_sightings(part: pa.Table, repeated: NDArray[np.uint64], seen: Any) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -213,8 +214,10 @@ def _batches(record_sets: list[RecordSet], codec: int) -> Iterator[Any]:
         # The compiled builder, called with no Python step a record. It returns None when full.
         # Each batch starts with the record that was taken for the last one, and did not fit.
         records = [chain([all_[done]], rest) for all_, rest in zip(columns, unread, strict=True)]
-        appended = map(batch._builder.append, count(), repeat(milliseconds()), *records)
-        batch._relative_offset = len(list(iter(appended.__next__, None)))
+        offsets = count()
+        appended = map(batch._builder.append, offsets, repeat(milliseconds()), *records)
+        deque(iter(appended.__next__, None), maxlen=0)
+        batch._relative_offset = next(offsets) - 1
         done += batch._relative_offset
         batch.close()
         yield batch
