@@ -5,6 +5,7 @@ from pathlib import Path
 from benchmarks import service
 from benchmarks.service import (
     commands,
+    features,
     footprint,
     formats,
     growth,
@@ -19,6 +20,7 @@ from benchmarks.service.rig import Rig, broker
 SECTIONS = {
     "backlog": throughput.BACKLOG,
     "variants": throughput.OTHER_INPUTS,
+    "features": features.PARTS,
     "formats": formats.PARTS,
     "latency": latency.PARTS,
     "footprint": footprint.PARTS,

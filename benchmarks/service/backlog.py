@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -32,6 +33,7 @@ class Output(msgspec.Struct, gc=False):
     reward: float = 0
     propensity: float | None = None
     model: int | None = None
+    user: str | None = None
 
 
 _decode = msgspec.json.Decoder(Output).decode
@@ -113,15 +115,23 @@ class _Run:
         wanted = {str(decision.id) for decision in self._sent}
         for topic in filter(self._is_written, ("selections", "outcomes")):
             outputs = list(map(_decode, self._service.scan(topic)))
-            expect(f"records of {topic}", len(outputs), len(wanted))
+            expect(f"records of {topic}", len(outputs), self._expected(topic))
             expect(f"ids missing from {topic}", len(wanted - {o.id for o in outputs}), 0)
             if not self._shape.elsewhere:
                 expect(f"{topic} with no propensity", sum(not o.propensity for o in outputs), 0)
             if self._shape.personal:
                 expect(f"models of {topic}", Counter(o.model for o in outputs), {1: len(wanted)})
         if self._closes:
-            clicked = {str(decision.id) for decision in self._sent if decision.clicked}
-            expect("wrong rewards", len(clicked ^ {o.id for o in outputs if o.reward}), 0)
+            # A reward by user may go to a later decision of theirs.
+            whose = attrgetter("user" if self._shape.by_user else "id")
+            clicked = {str(whose(decision)) for decision in self._sent if decision.clicked}
+            expect("wrong rewards", len(clicked ^ {whose(o) for o in outputs if o.reward}), 0)
+        if self._shape.by_user:
+            arms = {(output.user, output.arm) for output in outputs}
+            expect("users with two arms", len(arms) - len(dict(arms)), 0)
+
+    def _expected(self, topic):
+        return len(self._sent) * (max(self._shape.slate, 1) if topic == "outcomes" else 1)
 
     def _release(self, decisions, steps=None):
         with held_back(self._service, steps or self._shape.interleaved(decisions)):
@@ -154,11 +164,11 @@ class _Run:
         if not self._is_written(topic):
             return
         seen, moved = 0, time.monotonic()
-        while (length := self._service.length(topic)) < len(self._sent):
+        while (length := self._service.length(topic)) < self._expected(topic):
             if length > seen:
                 seen, moved = length, time.monotonic()
             if time.monotonic() - moved > _STALLED_AFTER:
-                expect(topic, length, len(self._sent))
+                expect(topic, length, self._expected(topic))
             if self._nudge and topic == "outcomes":
                 self._nudge(self._service)
             time.sleep(0.2)

@@ -42,6 +42,10 @@ class Shape:
     click_rate: float = CLICK_RATE
     integer_ids: bool = False
     uuid_users: bool = False
+    by_user: bool = False
+    """Arms are sticky, and each reward names its user in place of an id."""
+    features: int = 0
+    slate: int = 0
 
     @cached_property
     def arm_names(self):
@@ -53,6 +57,12 @@ class Shape:
 
     def settings(self, window):
         experiment = {"arms": self.arm_names, "count_on": "impression", "window": f"{window}s"}
+        if self.by_user:
+            experiment |= {"sticky": "30d", "rewards_by": "user"}
+        if self.features:
+            experiment["context"] = True
+        if self.slate:
+            experiment["slate"] = self.slate
         return dict.fromkeys(self.experiment_names, experiment)
 
     def user(self, number):
@@ -82,6 +92,12 @@ class Shape:
             message["user"] = decision.user
         if kind == "request" and decision.arms:
             message["arms"] = decision.arms
+        if kind == "request" and self.features:
+            message["context"] = context_of(decision, self.features)
+        if kind == "reward" and self.by_user:
+            message = {"experiment": decision.experiment, "user": decision.user}
+        if kind == "reward" and self.slate:
+            message["position"] = 1
         if shown:
             message["arm"] = shown
         if self.mapped:
@@ -108,6 +124,15 @@ class Shape:
                 *(self.record("impression", decision) for decision in shown),
                 *(self.record("reward", decision) for decision in older if decision.clicked),
             ]
+
+
+def context_of(decision, features):
+    """Half are numbers, and half are strings with up to 16 values."""
+    digits = decision.id.replace("-", "")
+    return {
+        f"feature-{n}": f"value-{digits[n]}" if n % 2 else int(digits[n : n + 2], 16)
+        for n in range(features)
+    }
 
 
 def mapped_inputs(topic):

@@ -106,6 +106,16 @@ class Config(BaseSettings):
         check_formats(self.inputs, self.kafka)
         return self
 
+    @model_validator(mode="after")
+    def _sticky_arms_can_be_restored(self) -> Self:
+        for name, experiment in (self.experiments | self.templates).items():
+            if (experiment.sticky or 0) > self.retention:
+                raise ValueError(
+                    f"sticky of {name!r} is longer than retention, so Kafka could not restore "
+                    "its users' arms; raise retention"
+                )
+        return self
+
     @classmethod
     def settings_customise_sources(
         cls,

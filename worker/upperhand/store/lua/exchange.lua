@@ -18,4 +18,9 @@ for i = 1, #keys do
 end
 in_pieces('HSET', USERS, writes)
 in_pieces('HDEL', USERS, gone)
+if #writes > 0 then
+  -- An entry that changes nothing, by which the caller's next call would notice this one's loss.
+  redis_call('RPUSH', JOURNAL, cmsgpack.pack({ users = #writes / 2 }))
+  journal = redis_call('HINCRBY', STATE, 'journal', 1)
+end
 return reply(cmsgpack.pack(places), table.concat(found))
