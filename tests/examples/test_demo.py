@@ -1,24 +1,38 @@
 import os
 import re
+import signal
 import subprocess
 import sys
+import urllib.request
+from itertools import takewhile
 
 import pytest
 
+from tests.support import eventually
 from upperhand import local
 
 
 @pytest.mark.kafka
-def test_the_demo_learns_serves_a_model_and_leaves_nothing_behind(tmp_path):
+def test_the_demo_learns_serves_a_model_stays_and_leaves_nothing_behind(tmp_path):
     elsewhere = f"redis://{local.HOST}:{local.free_port()}"
     environment = os.environ | {"TMPDIR": str(tmp_path), "UPPERHAND_REDIS__URL": elsewhere}
     environment["PYTHONIOENCODING"] = "ascii"
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "upperhand", "demo", "--seconds", "10"],
-        cwd=tmp_path,
-        env=environment,
-        text=True,
-    )
+    command = [sys.executable, "-m", "upperhand", "demo", "--seconds", "10", "--stay"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, text=True, stdout=subprocess.PIPE
+    ) as demo:
+        try:
+            printed = "".join(takewhile(lambda line: "until Ctrl-C" not in line, demo.stdout))
+            address = re.search(r"The console is at (\S+)", printed)[1]
+            browse = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+            browse(address + "/new", b"name=mine&arms=a%0Ab").close()
+            eventually(
+                lambda: b"no results" not in browse(address + "/experiment?name=mine").read()
+            )
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert "Servers stopped" in demo.stdout.read()
+    assert demo.returncode == 0
     worst_arm = re.search(r"^New arrivals +2%(.*)", printed.replace(",", ""), re.MULTILINE)[1]
     ucb_pulls, _, _, even_pulls, _, _ = map(float, re.findall(r"[\d.]+", worst_arm))
     assert ucb_pulls < even_pulls

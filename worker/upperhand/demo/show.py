@@ -5,11 +5,13 @@ import math
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from rich.console import Console
 from rich.live import Live
 
 from upperhand import local
+from upperhand.control.follower import ControlFollower
 from upperhand.demo import view
 from upperhand.demo.site import FILMS, Visitors
 from upperhand.demo.stack import Stack, running_stack
@@ -17,12 +19,14 @@ from upperhand.demo.traffic import Traffic
 from upperhand.reports.status import read_status
 from upperhand.runtime.errors import UpperhandError
 from upperhand.store.connection import Store
+from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import Publisher
 from upperhand.streaming.reader import Reader
 
 # How much longer than asked a slow machine may take to train and to catch up.
 _PATIENCE = 240
 _PERSONAL_VIEWINGS = 1500
+_VISITS_WHILE_STAYING = 50
 _LINE_EVERY = 5
 _QUERIES = (
     "sum(rate(upperhand_requests_total[5s]))",
@@ -32,21 +36,30 @@ _QUERIES = (
 Draw = Callable[[view.Frame, float], None]
 
 
-def run_demo(seconds: float, console: Console) -> None:
+def run_demo(seconds: float, stay: bool, console: Console) -> None:
     def announce(server: local.Server) -> None:
         console.print(f"Starting {server.name} on {server.address}", style="dim")
 
-    with running_stack(announce) as stack:
+    with running_stack(announce) as stack, asyncio.Runner() as runner:
+        address = f"The console is at http://{stack.service.address}/console"
+        console.print(address, style="bold", soft_wrap=True)
         console.print(
             f"Meanwhile, try: upperhand status --config {stack.service.config_file}\n",
             style="dim",
             soft_wrap=True,
         )
         with Live(console=console, auto_refresh=False, transient=True) as live:
-            frame = asyncio.run(_play(stack, seconds, _drawer(live, seconds)))
-    console.print(
-        view.picture(frame, "Every impression and click is accounted for. Servers stopped.")
-    )
+            frame = runner.run(_play(stack, seconds, _drawer(live, seconds)))
+        ending = "Every impression and click is accounted for."
+        if not _is_untouched(frame):
+            ending = "An experiment was ended in the console."
+        console.print(view.picture(frame, ending))
+        if stay:
+            console.print(f"{address} until Ctrl-C.", style="bold", soft_wrap=True)
+            with suppress(KeyboardInterrupt):
+                runner.run(_stay(stack, frame.visitors))
+    hint = "" if stay else " To look around the console, run `make demo ARGS=--stay`."
+    console.print("Servers stopped." + hint, style="dim")
 
 
 def _drawer(live: Live, seconds: float) -> Draw:
@@ -81,12 +94,40 @@ async def _play(stack: Stack, seconds: float, draw: Draw) -> view.Frame:
 
             if not open_for_visits and _all_counted(frame, traffic):
                 return frame
+            if elapsed > seconds and not _is_untouched(frame):
+                return frame
             if elapsed > seconds and visitors.personal_viewings >= _PERSONAL_VIEWINGS:
                 open_for_visits = False
             if not stack.service.running or elapsed > seconds + _PATIENCE:
                 missing = "counting" if status[FILMS]["model"] else "training"
                 words = stack.service.last_words()
                 raise UpperhandError(f"the service did not finish {missing}: {words}")
+
+
+async def _stay(stack: Stack, visitors: Visitors) -> None:
+    """Fewer visitors keep coming, also to the experiments that are made in the console."""
+    config = stack.config
+    async with (
+        ControlFollower(KafkaClients(config)) as control,
+        Publisher(config) as publisher,
+        Reader(config) as reader,
+    ):
+        traffic = Traffic(config, visitors, publisher, reader)
+        while stack.service.running:
+            await control.catch_up()
+            visitors.experiments = [
+                name
+                for name, settings in control.state.experiments.items()
+                if name != FILMS and settings.reward_type == "click"
+            ]
+            await traffic.admit_visitors(_VISITS_WHILE_STAYING)
+            await asyncio.sleep(0.3)
+            await traffic.show_selections()
+    raise UpperhandError(f"the service ended: {stack.service.last_words()}")
+
+
+def _is_untouched(frame: view.Frame) -> bool:
+    return all(experiment["state"] == "running" for experiment in frame.status.values())
 
 
 def _all_counted(frame: view.Frame, traffic: Traffic) -> bool:

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from upperhand.messages import Impression, Request, Reward, Selection
@@ -16,12 +16,19 @@ FILMS = "films"
 GENRES = ("comedy", "drama", "horror", "sci-fi")
 REGULARS = {f"user-{number}": GENRES[number % len(GENRES)] for number in range(200)}
 FAVOURITE_RATE, OTHER_RATE = 0.6, 0.05
+_MOST_KEPT = 100_000
 
 
 def experiments() -> dict[str, object]:
     common = {"count_on": "impression", "window": "5s"}
     banners = {policy: {**common, "arms": list(BANNERS), "policy": policy} for policy in POLICIES}
-    return {**banners, FILMS: {**common, "arms": list(GENRES), "retrain_every": "6s"}}
+    films = {**common, "arms": list(GENRES), "retrain_every": "6s", "holdout": 0.2}
+    return {**banners, FILMS: films}
+
+
+def _conversion_rate(arm: str) -> float:
+    """An arm that somebody added in the console has one from 2% to 10%."""
+    return BANNERS.get(arm) or random.Random(arm).uniform(0.02, 0.1)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ class Visitors:
     def __init__(self, generator: random.Random) -> None:
         self._random = generator
         self._regulars = list(REGULARS)
+        self.experiments: Collection[str] = POLICIES
+        """Those that every visitor sees, besides the films."""
         self.visits = self.personal_viewings = 0
         self.before_model: list[Viewing] = []
         self.recent: deque[Viewing] = deque(maxlen=1000)
@@ -46,25 +55,29 @@ class Visitors:
     def visit(self, count: int) -> Iterator[Request]:
         for _ in range(count):
             self.visits += 1
-            for policy in POLICIES:
-                yield Request(policy, self.visits)
+            for experiment in self.experiments:
+                yield Request(experiment, self.visits)
             yield Request(FILMS, self.visits, user=self._random.choice(self._regulars))
 
     def see(self, selection: Selection) -> tuple[Impression, Reward | None]:
         assert selection.arm is not None
         if selection.user is None:
-            clicked = self._random.random() < BANNERS[selection.arm]
+            clicked = self._random.random() < _conversion_rate(selection.arm)
         else:
             favourite = REGULARS[selection.user]
             rate = FAVOURITE_RATE if selection.arm == favourite else OTHER_RATE
             clicked = self._random.random() < rate
-            self.recent.append(Viewing(favourite, selection.arm, clicked))
-            if selection.model is None:
-                self.before_model.append(self.recent[-1])
-            else:
-                self.personal_viewings += 1
+            if not selection.holdout:
+                self._note(Viewing(favourite, selection.arm, clicked), selection.model)
         decision = selection.experiment, selection.id
         return Impression(*decision), Reward(*decision) if clicked else None
+
+    def _note(self, viewing: Viewing, model: int | None) -> None:
+        self.recent.append(viewing)
+        if model is not None:
+            self.personal_viewings += 1
+        elif len(self.before_model) < _MOST_KEPT:
+            self.before_model.append(viewing)
 
     def shown_to_fans_of(self, genre: str) -> Counter[str]:
         return Counter(viewing.shown for viewing in self.recent if viewing.favourite == genre)

@@ -29,11 +29,11 @@ class Traffic:
         self.waiting: set[tuple[str, str]] = set()
         self.feedback_sent = 0
 
-    async def admit_visitors(self) -> None:
+    async def admit_visitors(self, a_second: int = VISITS_A_SECOND) -> None:
         """Those who have come since the last call."""
         since, self._last_visit = self._last_visit, time.monotonic()
         if len(self.waiting) < _MOST_WAITING:
-            count = round(VISITS_A_SECOND * min(self._last_visit - since, 0.5))
+            count = round(a_second * min(self._last_visit - since, 0.5))
             requests = list(self._visitors.visit(count))
             self.waiting |= {(str(request.experiment), str(request.id)) for request in requests}
             await self._send(self._topics.requests, requests)
@@ -50,7 +50,8 @@ class Traffic:
                 # Selections are delivered at least once.
                 if (decision := (selection.experiment, selection.id)) in self.waiting:
                     self.waiting.remove(decision)
-                    feedback.append(self._visitors.see(selection))
+                    if selection.reason is None:  # Else no decision was opened.
+                        feedback.append(self._visitors.see(selection))
         rewards = [reward for _, reward in feedback if reward]
         await self._send(self._topics.impressions, [impression for impression, _ in feedback])
         await self._send(self._topics.rewards, rewards)
