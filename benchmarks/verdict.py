@@ -34,7 +34,7 @@ def verdicts(rates, rng):
         means = map(Estimate, known.mean, known.low, known.high)
         columns = totals[:, Counter.PULLS], means, known.probability_best
         standings = [
-            Standing(str(arm), "in_play", count, count, 0.0, mean, chance)
+            Standing(str(arm), "in_play", count, None, count, 0.0, mean, chance)
             for arm, (count, mean, chance) in enumerate(zip(*columns, strict=True))
         ]
         yield verdict_of(standings, 0.0, 1.0, TOLERANCE)
@@ -60,7 +60,7 @@ def play(rates, rng):
 def _forecast(seen, go):
     """For the fifth look: whether its forecast ends within the run, and the wait was as long."""
     go = LOOKS if go is None else go
-    until = 4 + (seen[4].more_pulls or np.inf) / PULLS_A_LOOK
+    until = 4 + (seen[4].more_trials or np.inf) / PULLS_A_LOOK
     fits = go > 4 and until < LOOKS
     return fits, fits and go >= until
 

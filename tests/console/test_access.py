@@ -119,8 +119,8 @@ async def test_paging_through_a_search_gives_each_match_once(console):
     [
         ("/console/new", {"name": "e"}, 400, "already exists"),
         ("/console/new", {"name": " "}, 400, "1 to 256 characters"),
-        ("/console/new", {"name": "n", "holdout": "some"}, 400, "holdout must be a number"),
-        ("/console/new", {"name": "n", "holdout": "nan"}, 400, "finite"),
+        ("/console/new", {"name": "n", "holdout": "some"}, 400, '"Holdout" must be a number'),
+        ("/console/new", {"name": "n", "holdout": "nan"}, 400, "from 0 to 100"),
         ("/console/new", {"name": "n", "arms": "a\r\na"}, 400, "twice"),
         ("/console/new", b"name=\xff", 400, "not one of the console's"),
         (CONCLUDE, {"arm": "c"}, 400, "no arm 'c'"),

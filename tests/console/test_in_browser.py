@@ -129,7 +129,7 @@ def test_an_open_page_follows_an_experiment_to_its_verdict(visit):
 
     visit.sees("Bold is the best arm.", "#verdict")
     visit.sees("50.00%, against 10.00% for the next best, Plain", "#verdict")
-    visit.sees("Impressions, by", "#log")
+    visit.sees("Impressions, every", "#log")
     visit.sees(visit.service.topic("rewards"), "#more")
     assert visit.service.topic("impressions") not in visit.text("#more")
     assert visit.browser.execute_script("return window.neverReloaded")
@@ -155,7 +155,8 @@ def test_the_forms_pause_conclude_reopen_and_archive_what_visitors_are_shown(vis
     Select(visit.field("The arm that everybody will see")).select_by_visible_text("Blue")
     visit.press("Conclude with this arm")
     visit.sees("Everybody now sees Blue.")
-    assert visit.service.status("checkout")["winner"] == "Blue"
+    eventually(lambda: visit.select("checkout").get("reason") == "concluded")
+    assert visit.select("checkout")["arm"] == "Blue"
     visit.press("Reopen")
     visit.press("Reopen the experiment")
     visit.sees("running", "h1")
@@ -175,7 +176,7 @@ def test_a_refused_form_says_why_and_keeps_what_was_typed(visit):
     visit.field("Name").send_keys("basket")
     Select(visit.field("Goal")).select_by_value("amount")
     visit.press("Create")
-    visit.sees("needs max", "[role=alert]")
+    visit.sees("Highest value", "[role=alert]")
     visit.field("Highest value").send_keys("250", Keys.ENTER)
     visit.sees("basket running", "h1")
     visit.sees("250", "#more")

@@ -36,7 +36,7 @@ async def test_a_reader_that_is_killed_costs_one_reading_and_none_outlives_the_s
 
     def job(name):
         overview = Overview(name, Experiment(count_on="impression"), Stage(name), None)
-        return log_job.Job(config, overview, Omissions())
+        return log_job.Job(config, overview, Omissions(), 0)
 
     logs = LogReader()
     reading = asyncio.create_task(logs.read_forever())

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ from upperhand.reports.status import experiment_figures
 from upperhand.reports.verdict import verdict_section
 
 
-def verdict(counts, stage=None, **settings):
+def verdict(counts, stage=None, model=None, **settings):
     """From each arm's impressions and clicks. A click earns the highest reward."""
     experiment = Experiment(count_on="impression", **settings)
     roster = Roster("e", 1, scale_of(experiment))
@@ -25,7 +27,7 @@ def verdict(counts, stage=None, **settings):
         high, low = experiment.high**power, experiment.low**power
         roster.totals[:, counter] = clicks * high + (pulls - clicks) * low
     roster.evidence.catch_up(roster.totals, 0)
-    status = experiment_figures(roster, experiment, None, 0, None)
+    status = experiment_figures(roster, experiment, model, 0, None)
     overview = Overview("e", experiment, stage or Stage("e"), status)
     return verdict_section(overview.live_verdict(), overview).json["verdict"]
 
@@ -40,7 +42,7 @@ def test_a_clear_lead_is_told_with_its_size_its_sureness_and_no_need_to_wait():
 def test_a_small_lead_is_too_early_and_the_forecast_traffic_settles_it():
     found = verdict({"a": (1000, 50), "b": (1000, 55)})
     assert found["state"] == "too early" and "Wait" in found["text"]
-    growth = 1.2 * (1 + found["more_pulls"] / 2000)
+    growth = 1.2 * (1 + found["more_trials"] / 2000)
     later = {"a": (1000 * growth, 50 * growth), "b": (1000 * growth, 55 * growth)}
     assert verdict(later)["state"] == "good enough"
 
@@ -66,6 +68,12 @@ def test_a_barely_tried_arm_does_not_lead_but_keeps_the_question_open(newcomer):
     assert (found["state"], found["leader"], found["runner_up"]) == ("too early", "b", "a")
 
 
+@pytest.mark.parametrize("serving", [{"model": SimpleNamespace(version=1)}, {"slate": 2}])
+def test_nobody_is_told_to_conclude_where_one_arm_for_all_would_be_a_loss(serving):
+    text = verdict({"a": (5000, 250), "b": (5000, 400)}, **serving)["text"]
+    assert "Keep it running" in text and "can conclude" not in text
+
+
 def test_an_arm_out_of_play_does_not_compete():
     found = verdict({"gone": (5000, 900), "a": (5000, 250)}, arms=["a"])
     assert (found["state"], found["leader"]) == ("no rival", "a")
@@ -74,7 +82,7 @@ def test_an_arm_out_of_play_does_not_compete():
 def test_the_leader_is_the_arm_that_earns_most_and_not_the_most_clicked():
     arms = ["cheap", {"name": "dear", "unit_reward": 10}]
     found = verdict({"cheap": (5000, 400), "dear": (5000, 200)}, arms=arms)
-    assert found["leader"] == "dear" and "reward per impression of 0.4," in found["text"]
+    assert found["leader"] == "dear" and "earns 0.4 per impression" in found["text"]
 
 
 def test_ratings_below_zero_are_compared_in_points():
@@ -100,4 +108,4 @@ def test_a_chart_stacks_its_bars_and_leaves_gaps_in_its_lines():
     assert bars.paths[0] == "M19.00 75.00h12.00v25.00h-12.00z"
     assert bars.paths[1].startswith("M19.00 0.00h12.00v75.00")
     lines = charts.draw(Chart("", starts, 60, [Series("a", [None, -2]), Series("b", [None] * 2)]))
-    assert lines.paths == ["M75.00 100.00h0", ""]
+    assert lines.dots == ["M75.00 100.00h0", ""]

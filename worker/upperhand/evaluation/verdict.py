@@ -31,6 +31,8 @@ class Standing:
     arm: str
     state: str
     pulls: int
+    users: int | None
+    """Only in a sticky experiment, whose means are per user."""
     observed: int
     reward_sum: float
     mean: Estimate | None
@@ -39,6 +41,10 @@ class Standing:
     unit_reward: float = 1.0
     against_leader: Estimate | None = None
     """Its reward for a pull less the leader's, with `unit_reward`."""
+
+    @property
+    def trials(self) -> int:
+        return self.pulls if self.users is None else self.users
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,8 @@ class Verdict:
     tolerance: float
     leader: str | None = None
     runner_up: str | None = None
-    more_pulls: int | None = None
-    """When it is too early: how many more would do if means and shares held."""
+    more_trials: int | None = None
+    """When it is too early: how many more pulls or users would do if nothing changed."""
 
 
 def leader_of(worth: Floats, observed: Floats, in_play: Flags) -> int | None:
@@ -72,7 +78,8 @@ def verdict_of(arms: Sequence[Standing], low: float, high: float, tolerance: flo
     unknown = Estimate((low + high) / 2, low, high)
     means = [(m.value, m.low, m.high) for m in (arm.mean or unknown for arm in arms)]
     mean, lowest, highest = np.reshape(means, (-1, 3)).T - low
-    units, observed = (np.array([getattr(a, x) for a in arms]) for x in ("unit_reward", "observed"))
+    units = np.array([arm.unit_reward for arm in arms])
+    observed = np.array([arm.observed for arm in arms])
     in_play = np.array([arm.state == "in_play" for arm in arms], bool)
     leader = leader_of(units * mean, observed, in_play)
     if leader is None:
@@ -105,5 +112,5 @@ def verdict_of(arms: Sequence[Standing], low: float, high: float, tolerance: flo
         return replace(found, state="good enough")
     if (gap >= 0).any() or (growth := (((most - gap) / gap) ** 2).max()) > _MOST_GROWTH:
         return replace(found, state="too early")
-    more = sum(arm.pulls for arm in arms) * max(growth - 1, 0.1)
-    return replace(found, state="too early", more_pulls=math.ceil(float(f"{more:.1g}")))
+    more = sum(arm.trials for arm in arms) * max(growth - 1, 0.1)
+    return replace(found, state="too early", more_trials=math.ceil(float(f"{more:.1g}")))

@@ -13,7 +13,9 @@ _AUTHORS = {
     "file": "The configuration file",
     "template": "A template",
 }
+_ALWAYS_SHOWN = "count_on", "window", "policy"
 _LONGEST_VALUE = 300
+_UNITS = {"d": 86_400, "h": 3600, "m": 60}
 
 
 def changes_section(changes: Sequence[Change]) -> Section:
@@ -30,14 +32,24 @@ def changes_section(changes: Sequence[Change]) -> Section:
 
 
 def settings_section(experiment: Experiment, is_in_file: bool) -> Section:
-    own = experiment.model_dump(mode="json", exclude_defaults=True, exclude={"arms"})
+    usual = Experiment(count_on=experiment.count_on).model_dump(mode="json")
     rows = [
-        (key, (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False))[:_LONGEST_VALUE])
-        for key, x in own.items()
+        (key, _spelled(value, getattr(experiment, key)))
+        for key, value in experiment.model_dump(mode="json", exclude={"arms"}).items()
+        if key in _ALWAYS_SHOWN or value != usual[key]
     ]
-    where = "Edit the configuration file" if is_in_file else "Use `upperhand experiments set`"
+    where = "Edit the configuration file" if is_in_file else "Run 'upperhand experiments set'"
     blocks: list[Block] = [Table(("Key", "Value"), rows, prose=True)]
     return Section("Settings", [*blocks, Note(f"{where} to change them.")])
+
+
+def _spelled(stored: object, value: object) -> str:
+    if not isinstance(stored, str):
+        return json.dumps(stored, ensure_ascii=False)[:_LONGEST_VALUE]
+    if isinstance(value, float):  # It is a duration, which is stored in seconds.
+        whole = (f"{value / size:.0f}{unit}" for unit, size in _UNITS.items() if not value % size)
+        return next(whole, stored)
+    return stored
 
 
 def _what(change: Change) -> str:

@@ -11,6 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
+from upperhand.evaluation.clusters import Floats
 from upperhand.reports.blocks import Cell, Chart, Range
 
 _TIME_FORMS = (6 * 86_400, "%d %b %Y"), (600, "%d %b %H:%M"), (0, "%H:%M:%S")
@@ -22,6 +23,8 @@ class Drawing:
     """A path for each series, and the labels of both axes, evenly spaced."""
 
     paths: list[str]
+    dots: list[str]
+    """For each series, the points that no line reaches."""
     heights: list[str]
     """From the top down."""
     times: list[str]
@@ -43,7 +46,8 @@ def draw(chart: Chart) -> Drawing:
     else:
         paths = [_line(x, row) for row in y]
     labels = [f"{100 * tick:.4g}%" if chart.percent else f"{tick:,.10g}" for tick in ticks[::-1]]
-    return Drawing(paths, labels, _times(chart))
+    dots = ["" if chart.stacked else _lone_points(x, row) for row in y]
+    return Drawing(paths, dots, labels, _times(chart))
 
 
 def place(cell: Range, column: Iterable[Cell]) -> list[float]:
@@ -66,7 +70,7 @@ def _ticks(least: float, most: float, whole: bool) -> list[float]:
     return [step * n for n in range(first, max(math.ceil(most / step), first + 1) + 1)]
 
 
-def _bars(x: Iterable[float], y: Iterable[float], heights: Iterable[float], width: float) -> str:
+def _bars(x: Floats, y: Floats, heights: Floats, width: float) -> str:
     return "".join(
         f"M{middle - width / 2:.2f} {top:.2f}h{width:.2f}v{height:.2f}h{-width:.2f}z"
         for middle, top, height in zip(x, y, heights, strict=True)
@@ -74,14 +78,20 @@ def _bars(x: Iterable[float], y: Iterable[float], heights: Iterable[float], widt
     )
 
 
-def _line(x: Iterable[float], y: Iterable[float]) -> str:
-    """Each stretch ends in a step of no length, which draws a lone point as a dot."""
+def _line(x: Floats, y: Floats) -> str:
     stretches = groupby(zip(x, y, strict=True), lambda point: math.isfinite(point[1]))
     return "".join(
-        "M" + "L".join(f"{across:.2f} {down:.2f}" for across, down in points) + "h0"
+        "M" + "L".join(f"{across:.2f} {down:.2f}" for across, down in points)
         for known, points in stretches
         if known
     )
+
+
+def _lone_points(x: Floats, y: Floats) -> str:
+    """A step of no length is drawn as a dot."""
+    known = np.pad(np.isfinite(y), 1)
+    lone = known[1:-1] & ~known[:-2] & ~known[2:]
+    return "".join(f"M{a:.2f} {d:.2f}h0" for a, d in zip(x[lone], y[lone], strict=True))
 
 
 def _times(chart: Chart) -> list[str]:

@@ -30,6 +30,20 @@ class Overview:
         """Whether a mean over several arms is one too, which unit rewards would undo."""
         return self.arm_clicks and all(unit == 1 for unit in self._units.values())
 
+    @property
+    def unit(self) -> str:
+        """What the verdict counts. A user who keeps their arm is one trial, however often seen."""
+        return "user" if self.experiment.sticky else "impression"
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether a model serves, in which case no one arm is best for all."""
+        return bool(self.status and self.status["model"])
+
+    @property
+    def has_slates(self) -> bool:
+        return (self.experiment.slate or 1) > 1
+
     def total(self, counter: str) -> int:
         return int(sum(arm[counter] for arm in self._arms.values()))
 
@@ -39,7 +53,8 @@ class Overview:
         return self._verdict(
             [
                 Standing(
-                    name, arm["state"], arm["pulls"], arm["observed"], arm["reward_sum"],
+                    name, arm["state"], arm["pulls"], arm.get("users"), arm["observed"],
+                    arm["reward_sum"],
                     Estimate(arm["mean"], arm["low"], arm["high"]) if arm["observed"] else None,
                     arm["probability_best"], units.get(name, 1.0),
                 )
@@ -53,8 +68,8 @@ class Overview:
         return self._verdict(
             [
                 Standing(
-                    name, "in_play", arm.pulls, arm.observed, arm.reward_sum, arm.compared.mean,
-                    arm.compared.probability_best, units.get(name, 1.0),
+                    name, "in_play", arm.pulls, arm.users, arm.observed, arm.reward_sum,
+                    arm.compared.mean, arm.compared.probability_best, units.get(name, 1.0),
                 )
                 for name, arm in figures.arms.items()
                 if arm.compared

@@ -1,6 +1,9 @@
 """The verdict in plain words, and the table of arms that bears it out."""
 
-from upperhand.evaluation.verdict import Standing, Verdict
+import math
+from collections.abc import Iterator
+
+from upperhand.evaluation.verdict import PULLS_TO_LEAD, Standing, Verdict
 from upperhand.evaluation.wording import reward_text
 from upperhand.reports.blocks import (
     Bar,
@@ -17,7 +20,6 @@ from upperhand.reports.blocks import (
 from upperhand.reports.overview import Overview
 
 ARMS_LISTED = 50
-_MEAN = {"click": "conversion rate", "amount": "amount per impression", "rating": "mean rating"}
 
 _BRIEFLY = {
     "no rival": "{} is the only arm",
@@ -26,22 +28,22 @@ _BRIEFLY = {
     "winner": "{} is the best",
 }
 
+_SETTLED = {
+    "winner": "There is no need to wait: the lead is too large to be luck. You can conclude now.",
+    "good enough": "You can conclude now, with little to lose. Wait only if you need proof that "
+    "this arm beats all the others.",
+}
+
 
 def verdict_section(verdict: Verdict, overview: Overview) -> Section:
-    status, stage = overview.status or {}, overview.stage
-    winner, ended = stage.winner, stage.state != "running"
-    blocks: list[Block] = [_ending(verdict, winner) if ended else _headline(verdict)]
+    is_running = overview.stage.state == "running"
+    blocks: list[Block] = [
+        _headline(verdict, overview) if is_running else _ending(verdict, overview.stage.winner)
+    ]
     if verdict.runner_up is not None:
         blocks += _lead(verdict, overview)
-    if not ended:
-        blocks.append(_advice(verdict))
-    if not ended and overview.experiment.conclude_within and not stage.time:  # not reopened
-        blocks.append("If you do nothing, it concludes by itself once the evidence is firm.")
-    if not ended and status.get("model") and verdict.runner_up is not None:
-        blocks.append(
-            "A model is choosing arms for each user. These figures are for the average user, and "
-            "concluding would show one arm to everybody."
-        )
+    if is_running:
+        blocks += _advice(verdict, overview)
     text = " ".join(block.text if isinstance(block, Finding) else str(block) for block in blocks)
     return Section("Verdict", blocks, {"verdict": vars(verdict) | {"text": text}})
 
@@ -50,7 +52,7 @@ def arms_section(verdict: Verdict, overview: Overview) -> Section:
     if not verdict.arms:
         return Section("Arms", ["No arm has been shown yet."])
     reward_type, clicks = overview.experiment.reward_type, overview.arm_clicks
-    pulls, rows = sum(arm.pulls for arm in verdict.arms), []
+    trials, rows = sum(arm.trials for arm in verdict.arms), []
     for arm in verdict.arms[:ARMS_LISTED]:
         mean: Cell = "-"
         if known := arm.mean:
@@ -60,59 +62,63 @@ def arms_section(verdict: Verdict, overview: Overview) -> Section:
         rows.append(
             [
                 _name(arm, verdict, overview),
-                f"{arm.pulls:,} ({arm.pulls / pulls:.0%})" if pulls else "0",
-                _earned(arm, reward_type),
+                f"{arm.trials:,} ({_portion(arm.trials / trials)})" if arm.trials else "0",
+                _earned(arm, reward_type) if arm.users is None else f"{arm.pulls:,}",
                 mean,
                 Bar(_chance(arm.probability_best), arm.probability_best) if competes else "-",
             ]
         )
     earned = {"click": "Clicks", "amount": "Total", "rating": "Ratings"}[reward_type]
-    headings = "Arm", "Impressions", earned, _measure(overview).capitalize(), "Chance of being best"
+    counts = ("Users", "Impressions") if overview.unit == "user" else ("Impressions", earned)
+    headings = "Arm", *counts, _mean_name(overview).capitalize(), "Chance of being best"
     blocks: list[Block] = [Table(headings, rows)]
     if len(verdict.arms) > ARMS_LISTED:
         blocks.append(
             f"These are the first {ARMS_LISTED} of {len(verdict.arms):,} arms. "
             "The JSON report lists them all."
         )
-    note = (
-        f"Each {_measure(overview)} has its 95% confidence interval. Arms are compared over the "
-        "times when they were shown together, so a sale or a quiet night favours none."
+    return Section("Arms", [*blocks, Note(" ".join(_notes_on_arms(overview)))])
+
+
+def _notes_on_arms(overview: Overview) -> Iterator[str]:
+    yield f"Each {_mean_name(overview)} has its 95% confidence interval."
+    yield (
+        "It allows for when the arm was shown and to whom, so a sale or a quiet night favours "
+        "none, and it can differ from the plain average."
     )
     if overview.experiment.sticky:
-        note += " Users keep their arm, so each counts once, with all their visits."
-    return Section("Arms", [*blocks, Note(note)])
+        yield "Users keep their arm, so each counts once, with all their visits."
+    if overview.experiment.slate:
+        yield "Each arm is rated as if it stood in the first position."
+    if (overview.status or {}).get("open") and overview.experiment.reward_type != "rating":
+        yield "The latest impressions may still earn a reward."
 
 
-def brief_verdict(verdict: Verdict | None, winner: str | None) -> str:
-    """A few words, for a list of experiments."""
-    if winner is not None:
-        return Phrase("{} won", winner)
-    if verdict is None:
-        return "Open it to see"
+def brief_verdict(verdict: Verdict, overview: Overview) -> str:
+    """A few words on a running experiment, for a list."""
     if verdict.leader is None:
         return "No results yet"
+    if overview.is_personal:
+        return Phrase("A model chooses; {} leads on average", verdict.leader)
+    if overview.has_slates:
+        return Phrase("{} heads the list", verdict.leader)
     return Phrase(_BRIEFLY[verdict.state], verdict.leader)
 
 
-def _measure(overview: Overview) -> str:
-    measure = _MEAN[overview.experiment.reward_type]
-    if overview.experiment.sticky:
-        return measure.removesuffix(" per impression") + " per user"
-    return measure
-
-
-def _headline(verdict: Verdict) -> Finding:
+def _headline(verdict: Verdict, overview: Overview) -> Finding:
     if verdict.leader is None:
         return Finding("There are no results yet.")
+    if verdict.state == "no rival":
+        return Finding(Phrase("{} is the only arm in play.", verdict.leader))
+    if overview.is_personal:
+        sentence = "A model chooses an arm for each visitor. On average, {} leads."
+        return Finding(Phrase(sentence, verdict.leader))
     if verdict.state == "winner":
         return Finding(Phrase("{} is the best arm.", verdict.leader), "good")
     if verdict.state == "good enough":
-        sentence = (
-            f"{{}} is probably the best arm, or within {_share(verdict.tolerance)} of the best."
-        )
+        within = _share(verdict.tolerance)
+        sentence = f"{{}} is probably the best arm, or within {within} of the best."
         return Finding(Phrase(sentence, verdict.leader), "good")
-    if verdict.state == "no rival":
-        return Finding(Phrase("{} is the only arm in play.", verdict.leader))
     return Finding(Phrase("{} leads, but it is too early to be sure.", verdict.leader), "wait")
 
 
@@ -129,24 +135,17 @@ def _lead(verdict: Verdict, overview: Overview) -> list[str]:
     """By how much, and how surely."""
     leader, second = verdict.arms[0], next(a for a in verdict.arms if a.arm == verdict.runner_up)
     assert leader.mean and second.mean and second.against_leader
-    reward_type, clicks, gap = (
-        overview.experiment.reward_type,
-        overview.clicks,
-        second.against_leader,
-    )
+    clicks, gap = overview.clicks, second.against_leader
     ours, theirs = leader.mean.value * leader.unit_reward, second.mean.value * second.unit_reward
-    per = "user" if overview.experiment.sticky else "impression"
-    measure = _measure(overview) if clicks == overview.arm_clicks else f"reward per {per}"
-    article = "an" if measure[0] == "a" else "a"
+    is_rate = clicks or overview.experiment.reward_type == "rating"
+    claim = f"has a {_mean_name(overview)} of %s" if is_rate else f"earns %s per {overview.unit}"
     means = (
-        f"{{}} has {article} {measure} of {reward_text(ours, clicks)}, against "
-        f"{reward_text(theirs, clicks)} for the next best, {{}}."
+        f"{{}} {claim % reward_text(ours, clicks)}, against {reward_text(theirs, clicks)} for the "
+        "next best, {}."
     )
-    if reward_type != "rating" and theirs > 0 and ours / theirs >= 1.001:
+    if overview.experiment.reward_type != "rating" and theirs > 0 and ours / theirs >= 1.001:
         means += f" That is {_share(ours / theirs - 1)} more."
-    value, low, high = (
-        reward_text(0.0 - x, clicks, "+").removesuffix("%") for x in (gap.value, gap.high, gap.low)
-    )
+    value, low, high = _alike([-x * (100 if clicks else 1) for x in (gap.value, gap.high, gap.low)])
     sureness = (
         f"Its chance of being the best is {_chance(leader.probability_best)}. Its lead is "
         f"{value}{' percentage points' * clicks} (95% confidence interval: {low} to {high})."
@@ -154,21 +153,33 @@ def _lead(verdict: Verdict, overview: Overview) -> list[str]:
     return [Phrase(means, leader.arm, second.arm), sureness]
 
 
-def _advice(verdict: Verdict) -> str:
+def _advice(verdict: Verdict, overview: Overview) -> list[str]:
     if verdict.state == "no data":
-        return "Wait: the verdict appears as soon as visitors have seen the arms."
+        return ["Wait: the verdict appears as soon as visitors have seen the arms."]
     if verdict.state == "no rival":
-        return "There is nothing to compare it with. Add an arm, or resume one."
-    if verdict.state == "winner":
-        return "There is no need to wait: the lead is too large to be luck. You can conclude now."
-    if verdict.state == "good enough":
-        return (
-            "You can conclude now, with little to lose. Wait only if you need proof that this arm "
-            "beats all the others."
+        return ["There is nothing to compare it with. Add an arm, or resume one."]
+    if overview.is_personal:
+        return ["Keep it running: concluding would show one arm to everybody, whatever suits them."]
+    if overview.has_slates:
+        return ["Keep it running: concluding would show one arm in place of the whole list."]
+    advice = [_SETTLED.get(verdict.state) or _wait(verdict, overview.unit)]
+    if overview.experiment.caller_chooses:
+        advice.append(
+            "Your own rules choose arms too. An arm that they give to keener users looks better "
+            "than it is."
         )
-    if verdict.more_pulls is None:
-        return "Wait: there are too few results to say how long this will take."
-    return f"Wait: it will probably take at least {verdict.more_pulls:,} more impressions."
+    if overview.experiment.conclude_within and not overview.stage.time:  # Reopening ends the rule.
+        advice.append("If you do nothing, it concludes by itself once the evidence is firm.")
+    return advice
+
+
+def _wait(verdict: Verdict, unit: str) -> str:
+    if verdict.more_trials is not None:
+        return f"Wait: it will probably take at least {verdict.more_trials:,} more {unit}s."
+    rivals = [arm for arm in verdict.arms[1:] if arm.state == "in_play"]
+    if new := sum(arm.observed < PULLS_TO_LEAD for arm in rivals):
+        return f"Wait: {'one arm has' if new == 1 else f'{new:,} arms have'} hardly been tried."
+    return "Wait: there are too few results to say how long this will take."
 
 
 def _name(arm: Standing, verdict: Verdict, overview: Overview) -> Cell:
@@ -181,6 +192,11 @@ def _name(arm: Standing, verdict: Verdict, overview: Overview) -> Cell:
     return arm.arm
 
 
+def _mean_name(overview: Overview) -> str:
+    names = {"click": "conversion rate", "rating": "mean rating"}
+    return names.get(overview.experiment.reward_type, f"amount per {overview.unit}")
+
+
 def _earned(arm: Standing, reward_type: str) -> str:
     if reward_type == "amount":
         return f"{arm.reward_sum:,.2f}"
@@ -191,5 +207,15 @@ def _chance(chance: float) -> str:
     return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
 
 
+def _portion(share: float) -> str:
+    return f"{share:.0%}" if 0.01 <= share <= 0.99 or share == 1 else f"{share:.1%}"
+
+
 def _share(share: float) -> str:
     return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
+def _alike(numbers: list[float]) -> list[str]:
+    """With signs, and with the decimals that give the largest of them three digits."""
+    decimals = max(2 - math.floor(math.log10(max(map(abs, numbers)) or 1)), 0)
+    return [f"{number:+z,.{decimals}f}" for number in numbers]

@@ -22,7 +22,8 @@ async def section(source: Source) -> Section:
         notes.append(f"Impressions and rewards that matched no decision: {status['unmatched']:,}.")
     if figures.unprompted:
         notes.append(f"Ratings with no decision: {figures.unprompted:,}.")
-    widest = max(*funnel.values(), 1)
+    if not (widest := max(funnel.values())):
+        return Section("Funnel", ["Nothing has been counted yet.", *notes], {"funnel": funnel})
     rows = [(_STEPS[step], Bar(f"{count:,}", count / widest)) for step, count in funnel.items()]
     table = Table(("Step", "Count"), rows)
     return Section(

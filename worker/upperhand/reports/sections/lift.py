@@ -1,7 +1,7 @@
 """Whether the policy earns more than the holdout."""
 
 from upperhand.evaluation import wording
-from upperhand.reports.blocks import Block, Chart, Finding, Section, Series, Tone
+from upperhand.reports.blocks import Block, Chart, Finding, Note, Section, Series, Tone
 from upperhand.reports.sections.source import Source
 from upperhand.reports.sections.traffic import steady_means
 
@@ -20,7 +20,11 @@ async def section(source: Source) -> Section:
             Series("Holdout", steady_means(timeline.holdout, timeline), muted=True),
         ]
         measure = "Conversion rate" if overview.clicks else "Reward per impression"
-        title = f"{measure}, by {wording.period_text(timeline.period_seconds)}"
+        title = f"{measure}, every {wording.period_text(timeline.period_seconds)}"
         times = timeline.starts, timeline.period_seconds
         blocks.append(Chart(title, *times, series, percent=overview.clicks))
-    return Section("Lift", blocks)
+    note = (
+        "The policy is Upperhand's own choice of arms. The holdout is a share of users who get the "
+        "baseline in its place, and the lift is the difference between the two."
+    )
+    return Section("Lift", [*blocks, Note(note)])

@@ -11,7 +11,7 @@ from upperhand.reports.sections.source import Source
 
 ARMS_DRAWN = 7
 # A mean of fewer pulls is mostly noise, and would stretch the chart's scale.
-MIN_PULLS_DRAWN = 20
+MIN_PULLS_DRAWN = 50
 
 
 async def section(source: Source) -> Section:
@@ -31,8 +31,8 @@ async def section(source: Source) -> Section:
     measure = "Conversion rate" if clicks else "Mean reward"
     times = timeline.starts, timeline.period_seconds
     blocks: list[Block] = [
-        Chart(f"{counted}, by {period}", *times, pulls, stacked=True),
-        Chart(f"{measure}, by {period}", *times, means, percent=clicks),
+        Chart(f"{counted}, every {period}", *times, pulls, stacked=True),
+        Chart(f"{measure}, every {period}", *times, means, percent=clicks),
         *map(wording.heavy_user_text, figures.heavy_users),
         Note("An impression shows here once its window for rewards has ended. Times are in UTC."),
     ]

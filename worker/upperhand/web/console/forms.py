@@ -11,12 +11,11 @@ from upperhand.web.calls import read_body
 
 _MOST_FIELDS = 20
 _LARGEST_FORM = 512 * 1024
-# Each number's label, and what it is divided by.
-_NUMBERS = {
-    "min": ("The lowest rating", 1),
-    "max": ("The highest value", 1),
-    "holdout": ("The holdout", 100),
-    "conclude_within": ("The margin for concluding", 100),
+_SHARES = {"holdout": "Holdout", "conclude_within": "Conclude by itself within"}
+# The fields that each goal needs. The page hides the others, which may still hold a value.
+_BOUNDS = {
+    "amount": {"max": "Highest value"},
+    "rating": {"min": "Lowest rating", "max": "Highest value"},
 }
 
 
@@ -36,10 +35,18 @@ def settings_in(form: Mapping[str, str], has_template: bool) -> dict[str, Any]:
             settings[key] = text
     if arms := [line.strip() for line in form.get("arms", "").split("\n") if line.strip()]:
         settings["arms"] = arms
-    for key, (label, unit) in _NUMBERS.items():
+    for key, label in _BOUNDS.get(settings.get("reward_type", ""), {}).items():
+        settings[key] = _number(form.get(key, ""), label)
+    for key, label in _SHARES.items():
         if text := form.get(key, "").strip():
-            try:
-                settings[key] = float(text) / unit
-            except ValueError:
-                raise BadInput(f"{label} must be a number") from None
+            settings[key] = _number(text, label) / 100
+            if not 0 <= settings[key] <= 1:
+                raise BadInput(f'"{label}" must be from 0 to 100')
     return settings
+
+
+def _number(text: str, label: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise BadInput(f'"{label}" must be a number') from None

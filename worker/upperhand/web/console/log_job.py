@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.config import Config
+from upperhand.evaluation.arrays import between
 from upperhand.evaluation.report import figures_of
 from upperhand.log import Omissions
 from upperhand.log.newest import NewestRows
@@ -38,6 +39,8 @@ class Job:
     config: Config
     overview: Overview
     omissions: Omissions
+    until: int
+    """When the overview was taken. Later rows are left out, so that the two agree."""
 
 
 async def sections_html(job: Job) -> str:
@@ -48,14 +51,14 @@ async def sections_html(job: Job) -> str:
         rows = NewestRows(columns, job.omissions, expiry(job.config), *most)
         async for _ in fill(clients, {overview.name: rows}):
             pass
-        return rows.finish(), rows.is_cut
+        return between(rows.finish(), None, job.until), rows.is_cut
 
     log, is_cut = await read(columns_for(overview.experiment))
     figures = figures_of(log, overview.experiment)
     if figures.heavy_users:
         figures = with_users_named(figures, (await read(("time", "user", "user_key")))[0])
     sections = await sections_of(Source(overview, log, figures, clients))
-    start = to_time(pc.min(log["time"]).as_py()) if is_cut else None
+    start = to_time(pc.min(log["time"]).as_py() or 0) if is_cut else None
     return render("console/sections.html", sections=sections, rows=len(log), start=start)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import get_args
 from urllib.parse import urlencode
 
 from upperhand.admin import experiments
@@ -12,10 +12,12 @@ from upperhand.control.changes import changes_of
 from upperhand.control.records import ExperimentState
 from upperhand.log import Omissions
 from upperhand.policies import Counter
+from upperhand.reports.blocks import Phrase
 from upperhand.reports.changes import changes_section, settings_section
 from upperhand.reports.overview import Overview
 from upperhand.reports.status import archived_status, experiment_figures
 from upperhand.reports.verdict import arms_section, brief_verdict, verdict_section
+from upperhand.store.models import Models, Serving
 from upperhand.streaming.clients import KafkaClients
 from upperhand.web.console.log_job import Job
 from upperhand.web.console.log_reader import LogReader
@@ -25,7 +27,7 @@ ROWS_IN_PAGE = 25
 MOST_CHOICES = 200
 # The list gives no verdict on an experiment with more arms, because that takes too long.
 _MOST_ARMS_IN_LIST = 500
-_WAIT_FOR_LOG = 0.5
+WAIT_FOR_LOG = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,12 @@ class Pages:
         )
         with service.mirror.store.reaching():
             await service.mirror.refresh()
+            models = await Models(service.mirror.store).serving()
         rows = []
         for row in found["experiments"]:
-            rows.append(row | _standing(service, row["name"], row["winner"]))
+            name = row["name"]
+            verdict = _in_brief(service, name, models.get(name))
+            rows.append(row | {"pulls": _pulls(service, name), "verdict": verdict})
             await asyncio.sleep(0)  # Selections go first.
 
         def link(after: str) -> str:
@@ -76,10 +81,10 @@ class Pages:
         _, settings = await experiments.find(service, name)
         status, control = await experiments.get_experiment(service, name), service.control.state
         overview = Overview(name, settings, control.stage_of(name), status)
-        job = Job(self._config, overview, Omissions.of(control))
+        job = Job(self._config, overview, Omissions.of(control), service.clock())
         verdict, reading, rejections = await asyncio.gather(
             asyncio.to_thread(overview.live_verdict),
-            self.logs.latest(job, _WAIT_FOR_LOG),
+            self.logs.latest(job, WAIT_FOR_LOG),
             self._rejections.section(name),
         )
         values = {
@@ -107,16 +112,20 @@ class Pages:
         return Page("new.html", values, 400 if problem else 200)
 
 
-def _standing(service: Service, name: str, winner: str | None) -> dict[str, Any]:
+def _pulls(service: Service, name: str) -> int:
     control, roster = service.control.state, service.mirror.rosters.get(name)
     if control.is_freed(name):
-        pulls = sum(
-            arm["pulls"] for arm in archived_status(control.archives[name])["arms"].values()
-        )
-        return {"pulls": pulls, "verdict": brief_verdict(None, winner) if winner else "No winner"}
-    settings, verdict = control.settings_of(name), None
-    if roster and settings and not winner and len(roster.arms) <= _MOST_ARMS_IN_LIST:
-        figures = experiment_figures(roster, settings, None, service.clock(), None)
-        verdict = Overview(name, settings, control.stage_of(name), figures).live_verdict()
-    pulls = int(roster.totals[:, Counter.PULLS].sum()) if roster else 0
-    return {"pulls": pulls, "verdict": brief_verdict(verdict, winner)}
+        return sum(arm["pulls"] for arm in archived_status(control.archives[name])["arms"].values())
+    return int(roster.totals[:, Counter.PULLS].sum()) if roster else 0
+
+
+def _in_brief(service: Service, name: str, model: Serving | None) -> str:
+    control, roster = service.control.state, service.mirror.rosters.get(name)
+    stage, settings = control.stage_of(name), control.settings_of(name)
+    if stage.state != "running":
+        return "No winner" if stage.winner is None else Phrase("{} won", stage.winner)
+    if not roster or not settings or len(roster.arms) > _MOST_ARMS_IN_LIST:
+        return "Open it to see"
+    figures = experiment_figures(roster, settings, model, service.clock(), None)
+    overview = Overview(name, settings, stage, figures)
+    return brief_verdict(overview.live_verdict(), overview)

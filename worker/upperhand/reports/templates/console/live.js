@@ -1,5 +1,6 @@
 // Keeps the parts marked data-live current. Every page also works without this script.
 const EVERY_MS = 3000;
+const LONGEST_MS = 20000;
 const parts = () => [...document.querySelectorAll("[data-live]")];
 const shown = new Map(parts().map((part) => [part.id, part.innerHTML]));
 const contact = document.getElementById("contact");
@@ -19,7 +20,7 @@ function replace(part, fresh) {
 }
 
 async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(20000) });
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(LONGEST_MS) });
   if (response.status === 401) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -30,13 +31,21 @@ async function refresh() {
 }
 
 async function tick() {
+  const started = performance.now();
   try {
     if (!document.hidden) await refresh();
     contact.textContent = "";
   } catch {
     contact.textContent = "Upperhand is not answering, so this page may be out of date.";
   }
-  setTimeout(tick, EVERY_MS);
+  // A page that is slow to make, as with very many arms, is asked for less often.
+  setTimeout(tick, Math.min(Math.max(EVERY_MS, 10 * (performance.now() - started)), LONGEST_MS));
 }
 
+addEventListener("keydown", (event) => {
+  const form = document.querySelector("details[open]");
+  if (event.key !== "Escape" || !form) return;
+  form.open = false;
+  form.querySelector("summary").focus();
+});
 if (shown.size) setTimeout(tick, EVERY_MS);
