@@ -136,17 +136,11 @@ def simulate(
     seconds = None if half_life is None else half_life / traffic.per_second
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task("Simulating", total=len(names) * runs * traffic.decisions)
-        results = {
-            name: simulation.simulate(
-                world,
-                Rules(name, floor=floor, half_life=seconds),
-                traffic,
-                runs,
-                seed,
-                lambda decisions: bar.advance(task, decisions),
-            )
-            for name in names
-        }
+        rules = [Rules(name, floor=floor, half_life=seconds) for name in names]
+        played = simulation.simulate_each(
+            world, rules, traffic, runs, seed, lambda decisions: bar.advance(task, decisions)
+        )
+        results = dict(zip(names, played, strict=True))
 
     title = f"{len(first):,} arms, {pulls:,} pulls, batch {batch:,}, delay {delay:,g}; "
     title += f"mean of {runs:,} runs" if runs > 1 else "one run"

@@ -1,7 +1,7 @@
 """Runs of one policy in one world: choose, let the visitors respond, judge, and review."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,8 @@ from upperhand.simulation.visitors import Visitors
 from upperhand.simulation.world import Traffic, World
 
 Progress = Callable[[int], object]
+Played = tuple[Floats, ...]
+"""One run's row of each field of `Runs`."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Runs:
     pulls_so_far: Floats
     regret_so_far: Floats
     """What always showing the best arm would have earned more, in expectation, along the run."""
+
+    @classmethod
+    def of(cls, played: Iterable[Played]) -> "Runs":
+        return cls(*(np.array(part) for part in zip(*played, strict=True)))
 
     @property
     def regret(self) -> Floats:
@@ -49,11 +55,18 @@ def simulate(
     progress: Progress = lambda decisions: None,
 ) -> Runs:
     """Run i is the same whatever the number of runs. `progress` is told of decisions just made."""
-    played = []
-    for run in range(runs):
-        visitors, _ = run_once(world, rules, traffic, np.random.default_rng([seed, run]), progress)
-        played.append((*visitors.earned, *visitors.curve.cumsum(axis=1)))
-    return Runs(*(np.array(part) for part in zip(*played, strict=True)))
+    return Runs.of(play(world, rules, traffic, (seed, run), progress) for run in range(runs))
+
+
+def play(
+    world: World,
+    rules: Rules,
+    traffic: Traffic,
+    seed: tuple[int, int],
+    progress: Progress = lambda decisions: None,
+) -> Played:
+    visitors, _ = run_once(world, rules, traffic, np.random.default_rng(seed), progress)
+    return *visitors.earned, *visitors.curve.cumsum(axis=1)
 
 
 def run_once(
