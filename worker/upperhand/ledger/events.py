@@ -53,6 +53,8 @@ KEPT = 64
 """The user had this arm already."""
 WINNER = 128
 """The request opens nothing, and is answered with the arm in `suggested`."""
+COUNTED = 256
+"""The user is a pull already, where the counts are by user."""
 
 CLICKS, AMOUNTS, RATINGS = range(3)
 FULL_WEIGHT = 1024

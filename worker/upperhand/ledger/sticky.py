@@ -11,6 +11,7 @@ import numpy as np
 
 from upperhand.ledger.baseline import BASELINE_POLICY, may_show
 from upperhand.ledger.events import (
+    COUNTED,
     HOLDOUT,
     KEPT,
     REQUEST,
@@ -29,11 +30,13 @@ from upperhand.ledger.user_states import (
     WAS_PULLED,
     States,
     arms_of,
+    first_states,
+    kept_for,
     state_keys,
     update_states,
 )
 from upperhand.messages import Selection, to_milliseconds
-from upperhand.runtime.sequences import distinct, picked
+from upperhand.runtime.sequences import distinct
 from upperhand.runtime.user_keys import text_keys, user_keys
 
 
@@ -66,7 +69,9 @@ async def restore_users(
         text_keys([s.arm for s in own]),
         [to_milliseconds(s.time) for s in own],
     )
-    shown["until"] = shown["since"] + np.take([_lasts(experiments[name]) for name in names], groups)
+    shown["until"] = shown["since"] + np.take(
+        [kept_for(experiments[name]) for name in names], groups
+    )
     shown["flags"] = [HELD_OUT * s.holdout | (WAS_PULLED | WAS_OBSERVED) * are_counted for s in own]
     order = np.lexsort((shown["since"], users))
     latest = shown[order[np.append(np.diff(users[order]) > 0, True)]]
@@ -79,10 +84,6 @@ async def restore_users(
         return np.where(is_older & ~is_same, new, states)
 
     await update_states(session, keys, restore)
-
-
-def _lasts(experiment: ServedExperiment) -> int:
-    return round(1000 * (experiment.settings.sticky or 0))
 
 
 class _Visits:
@@ -98,19 +99,7 @@ class _Visits:
             state_keys(names, self._group, events["user"]), return_inverse=True
         )
         self._asked = events["time"] - events["lead"]
-        lasts = list(map(_lasts, self._experiments))
-        self._drafts = drafts = np.zeros(len(rows), STATE)
-        """The state that each request would start."""
-        drafts["since"], drafts["until"] = (
-            events["time"],
-            events["time"] + np.take(lasts, self._group),
-        )
-        drafts["flags"] = HELD_OUT * (events["flags"] & HOLDOUT > 0)
-        for group, experiment in enumerate(self._experiments):
-            own = self._group == group
-            drafts["arm"][own] = text_keys(
-                picked(experiment.roster.names, events["arm"][own].tolist())
-            )
+        self._drafts = first_states(self._experiments, self._group, events)
         self._kept = np.zeros(len(rows), np.int64)
         """The number of the arm that each request keeps, or 0."""
         self._kept_flags = np.zeros(len(rows), np.uint8)
@@ -165,3 +154,4 @@ class _Visits:
         own = np.where(is_held_out, policy_code("even"), np.take(policies, self._group[places]))
         events["policy"][rows[moved]] = own[moved]
         events["flags"][rows] = events["flags"][rows] & ~HOLDOUT | HOLDOUT * is_held_out | KEPT
+        events["flags"][rows] |= COUNTED * (self._kept_flags[places] & WAS_OBSERVED > 0)

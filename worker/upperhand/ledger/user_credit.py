@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from upperhand.ledger.credit import credit
-from upperhand.ledger.events import KEPT, STICKY, Events, Indices, rows_at
+from upperhand.ledger.events import COUNTED, KEPT, STICKY, Events, Indices, rows_at
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.facets import BY_USER, MAIN
 from upperhand.ledger.journal import Changes
@@ -21,6 +21,7 @@ from upperhand.ledger.user_states import (
     WAS_PULLED,
     States,
     arms_of,
+    first_states,
     state_keys,
     update_states,
 )
@@ -61,7 +62,7 @@ def _split(verdicts: Verdicts, events: Events, numbers: list[int]) -> tuple[Verd
     verdicts = rows_at(verdicts, is_counted & np.isin(verdicts["experiment"], numbers))
     flags = events["flags"][verdicts["selection"]] * (verdicts["selection"] >= 0)
     has_user = flags & STICKY > 0
-    is_earned = (verdicts["pulled"] > 0) | (verdicts["type"] == METRIC)
+    is_earned = (verdicts["pulled"] > 0) & (flags & COUNTED == 0) | (verdicts["reward"] != 0)
     # A user is selected for once, with their first decision.
     is_direct = ~has_user | ((flags & KEPT == 0) & (verdicts["type"] == DECISION))
     direct = rows_at(verdicts, is_direct)
@@ -86,6 +87,7 @@ class _Earners:
         events: Events,
     ) -> None:
         self._session, self._experiments, self._verdicts = session, experiments, verdicts
+        self._events = events
         numbers = np.array([experiment.number for experiment in experiments])
         order = numbers.argsort()
         self._group = order[numbers[order].searchsorted(verdicts["experiment"])]
@@ -111,9 +113,16 @@ class _Earners:
                 states = fresh
             return self._with_earnings(earners, states, is_metric)
 
-        before, after = await update_states(self._session, self._keys, add)
+        before, after = await update_states(
+            self._session, self._keys, add, None if is_metric else self._as_first_given()
+        )
         before["earned"][before["since"] != after["since"]] = 0
         return self._as_verdicts(before, after), self._as_verdicts(after, after)
+
+    def _as_first_given(self) -> States:
+        """A guess at the states, which is right for a user who has not come back."""
+        verdicts, groups = rows_at(self._verdicts, self._lasts), self._group[self._lasts]
+        return first_states(self._experiments, groups, rows_at(self._events, verdicts["selection"]))
 
     def _arms(self, groups: Indices, states: States) -> Indices:
         arms = np.zeros(len(states), np.int64)

@@ -7,9 +7,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.ledger.events import Indices
+from upperhand.ledger.events import HOLDOUT, Events, Indices
+from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.roster import Roster
 from upperhand.ledger.session import Session
+from upperhand.runtime.sequences import picked
 from upperhand.runtime.user_keys import text_keys
 
 States = NDArray[Any]
@@ -38,6 +40,24 @@ def state_keys(names: Sequence[str], groups: Indices, users: Any, metrics: Any =
     keys["user"], keys["experiment"] = users, hashes & 0xFFFFFFFF
     keys["salt"] = (hashes >> 32 ^ np.asarray(metrics, np.uint64)) & 0xFFFF
     return keys.view(_BYTES)
+
+
+def kept_for(experiment: ServedExperiment) -> int:
+    return round(1000 * (experiment.settings.sticky or 0))
+
+
+def first_states(
+    experiments: Sequence[ServedExperiment], groups: Indices, events: Events
+) -> States:
+    """The state that each selection would start. Its experiment is `experiments[group]`."""
+    states = np.zeros(len(events), STATE)
+    states["since"] = events["time"]
+    states["until"] = events["time"] + np.take(list(map(kept_for, experiments)), groups)
+    states["flags"] = HELD_OUT * (events["flags"] & HOLDOUT > 0)
+    for group, experiment in enumerate(experiments):
+        arms = events["arm"][groups == group].tolist()
+        states["arm"][groups == group] = text_keys(picked(experiment.roster.names, arms))
+    return states
 
 
 def arms_of(states: States, roster: Roster) -> Indices:
