@@ -28,6 +28,9 @@ def report(
     ] = None,
     since: SinceOption = None,
     until: UntilOption = None,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Never sample a long log, whatever memory it takes.")
+    ] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -36,7 +39,8 @@ def report(
 
     from upperhand.reports.report import make_report
 
-    made = asyncio.run(make_report(load_clients(config), experiment, *parse_period(since, until)))
+    period = parse_period(since, until)
+    made = asyncio.run(make_report(load_clients(config), experiment, *period, may_sample=not whole))
     if html:
         from upperhand.files.writer import replacing
         from upperhand.reports.pages import render

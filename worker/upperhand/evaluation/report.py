@@ -1,34 +1,30 @@
 """The figures of a report, from an experiment's log."""
 
-from dataclasses import astuple, dataclass, field
-from datetime import datetime
-from typing import Any, Literal
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field, replace
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from upperhand.config import Experiment
 from upperhand.evaluation.agreement import Agreement, agreement_of
 from upperhand.evaluation.arrays import array
-from upperhand.evaluation.clusters import Codes, Flags, Floats
+from upperhand.evaluation.clusters import Flags, Floats
 from upperhand.evaluation.comparison import Comparison, HeavyUser, compare_arms, heavy_users
+from upperhand.evaluation.counts import Counts, live_and_imported, means
+from upperhand.evaluation.counts import Timeline as Timeline
+from upperhand.evaluation.counts import Trend as Trend
 from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.outcomes import Outcomes
 from upperhand.evaluation.positions import Positions
-from upperhand.messages import to_time
 from upperhand.policies.replay import weights_of_log
+
+T = TypeVar("T")
 
 LIFT_COLUMNS = ("time", "arm", "reward", "user_key", "policy", "holdout", "suggested", "sticky")
 REPORT_COLUMNS = (*LIFT_COLUMNS, "model", "affinity", "imported", "unprompted", "metrics")
-
-DAY = 86_400
-PERIOD_SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
-MAX_PERIODS = 60
-MAX_ARMS_OVER_TIME = 1_000
-
-Series = list[float | None]
 
 
 @dataclass(frozen=True)
@@ -55,26 +51,6 @@ class ArmFigures:
     users: int | None = None
     """In a sticky experiment, those whose first pull of this arm is in the log."""
     metrics: dict[str, MetricFigures] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Trend:
-    """A group's pulls and mean reward in each period."""
-
-    pulls: list[int]
-    mean: Series
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """Of the live pulls, or of the imported ones while there are no others."""
-
-    period_seconds: int
-    starts: list[datetime]
-    total: Trend
-    policy: Trend
-    holdout: Trend
-    arms: dict[str, Trend]
 
 
 @dataclass(frozen=True)
@@ -110,6 +86,32 @@ class Figures:
     """What the arms' means and the lifts are for. The timeline is always by pull."""
     metric_lifts: dict[str, Lift | None] = field(default_factory=dict)
     agreement: Agreement | None = None
+    sampled: int | None = None
+    """In a very long log, the outcomes behind all but the counts by arm and over time."""
+
+
+class Lifts(NamedTuple):
+    """Over the holdout: of the reward, of each metric, and of the model on the same arms."""
+
+    reward: Lift | None
+    metrics: dict[str, Lift | None]
+    model: Lift | None
+
+    def without_forecasts(self) -> "Lifts":
+        def bare(lift: Lift | None) -> Lift | None:
+            return lift and replace(lift, more_pulls=None)
+
+        metrics = {name: bare(lift) for name, lift in self.metrics.items()}
+        return Lifts(bare(self.reward), metrics, bare(self.model))
+
+
+def lifts_of(log: Outcomes) -> Lifts:
+    model = None
+    if len(times := log.seconds[_personalised(log)]):
+        during = (log.seconds >= times.min()) & (log.seconds <= times.max())
+        model = log.lift(during, same_arm=True)
+    metrics = {name: log.lift(metric=name) for name in log.experiment.metrics}
+    return Lifts(log.lift(), metrics, model)
 
 
 def lift_of(log: pa.Table, experiment: Experiment) -> Lift | None:
@@ -117,47 +119,49 @@ def lift_of(log: pa.Table, experiment: Experiment) -> Lift | None:
     return Outcomes(log, experiment).lift()
 
 
-def figures_of(table: pa.Table, experiment: Experiment) -> Figures:
+def figures_of(
+    table: pa.Table,
+    experiment: Experiment,
+    counts: Counts | None = None,
+    lifts: Lifts | None = None,
+) -> Figures:
+    """If the table is only a sample of a log, `counts` and `lifts` are from elsewhere."""
     log = Outcomes(table, experiment)
-    imported, unprompted = array(table["imported"]), array(table["unprompted"])
-    live, history = ~imported & ~unprompted, imported & ~unprompted
-    count = len(log.names)
-    pulls, observed, sums = log.tally(log.arm, count, live)
-    past_pulls, past_observed, past_sums = log.tally(log.arm, count, history)
-    order = np.lexsort((np.array(log.names), -past_pulls, -pulls))
-    means, past_means = _means(sums, observed), _means(past_sums, past_observed)
-    sample = _Sample(log, live)
-    compared, users = sample.compare(), [None] * count
+    counts, lifts = counts or Counts([log], experiment), lifts or lifts_of(log)
+    sample = _Sample(log, live_and_imported(log)[0])
+
+    def by_name(values: Iterable[T]) -> dict[str, T]:
+        return dict(zip(log.names, values, strict=True))
+
+    (pulls, observed, sums), (past_pulls, past_observed, past_sums) = counts.live, counts.imported
+    mean = dict(zip(counts.names, means(sums, observed), strict=True))
+    past_means, compared, users = means(past_sums, past_observed), by_name(sample.compare()), {}
     if experiment.sticky:
-        values = sample.values()
-        arm, known = sample.arm, ~np.isnan(values)
-        users = np.bincount(sample.arm, minlength=count).tolist()
-        means = _means(
-            np.bincount(arm, np.nan_to_num(values), count), np.bincount(arm, known, count)
-        )
-    metrics = {name: _metric_figures(log, sample, live, name) for name in experiment.metrics}
-    arms = {
-        log.names[a]: ArmFigures(
-            int(pulls[a]), int(observed[a]), float(sums[a]), means[a],
-            int(past_pulls[a]), past_means[a], compared[a], users[a],
-            {name: by_arm[a] for name, by_arm in metrics.items()},
-        )
-        for a in order
-    }  # fmt: skip
-    rewarded = log.observed if experiment.reward_type == "rating" else log.reward > 0
+        values, arm, count = sample.values(), sample.arm, len(log.names)
+        totals = (np.bincount(arm, x, count) for x in (np.nan_to_num(values), ~np.isnan(values)))
+        mean, users = by_name(means(*totals)), by_name(np.bincount(arm, minlength=count).tolist())
+    metrics = {name: by_name(sample.compare(name)) for name in experiment.metrics}
+
+    def arm_figures(at: int, name: str) -> ArmFigures:
+        return ArmFigures(
+            int(pulls[at]), int(observed[at]), float(sums[at]), mean.get(name),
+            int(past_pulls[at]), past_means[at], compared.get(name), users.get(name),
+            {m: _metric(counts.metric_sums[m][at], own.get(name)) for m, own in metrics.items()},
+        )  # fmt: skip
+
     return Figures(
-        outcomes=len(table),
-        live=int(live.sum()),
-        rewarded=int((live & rewarded).sum()),
-        imported=int(history.sum()),
-        unprompted=int(unprompted.sum()),
-        arms=arms,
+        outcomes=counts.outcomes,
+        live=int(pulls.sum()),
+        rewarded=counts.rewarded,
+        imported=int(past_pulls.sum()),
+        unprompted=counts.unprompted,
+        arms={counts.names[at]: arm_figures(at, counts.names[at]) for at in counts.order},
         heavy_users=heavy_users(sample.keys, sample.weight),
-        timeline=_timeline(log, live if live.any() else history, order[:MAX_ARMS_OVER_TIME]),
-        model=_model_figures(log, table),
-        lift=log.lift(),
+        timeline=counts.timeline,
+        model=_model_figures(log, lifts.model),
+        lift=lifts.reward,
         per="user" if experiment.sticky else "pull",
-        metric_lifts={name: log.lift(metric=name) for name in experiment.metrics},
+        metric_lifts=lifts.metrics,
         agreement=agreement_of(table),
     )
 
@@ -198,58 +202,23 @@ class _Sample:
         return compare_arms(scale, units, self.arm, self.time, values, exposure, self.weight)
 
 
-def _metric_figures(log: Outcomes, sample: _Sample, live: Flags, name: str) -> list[MetricFigures]:
-    sums = np.bincount(log.arm, log.metric(name) * live, len(log.names)).tolist()
-    return [
-        MetricFigures(total, *(astuple(compared.mean) if compared else (None, None, None)))
-        for total, compared in zip(sums, sample.compare(name), strict=True)
-    ]
+def _metric(total: float, compared: Comparison | None) -> MetricFigures:
+    return MetricFigures(float(total), *(astuple(compared.mean) if compared else (None,) * 3))
 
 
-def _means(sums: NDArray[Any], counts: NDArray[Any]) -> Series:
-    return [s / n if n else None for s, n in zip(sums.tolist(), counts.tolist(), strict=True)]
+def _personalised(log: Outcomes) -> Flags:
+    personalised: Flags = array(log.table["model"].is_valid()) & log.drawn & ~log.holdout
+    return personalised
 
 
-def _timeline(log: Outcomes, rows: Flags, arms: Codes) -> Timeline | None:
-    rows = rows & (log.seconds > 0)  # Rows imported with no time have 0.
-    if not rows.any():
+def _model_figures(log: Outcomes, gain: Lift | None) -> ModelFigures | None:
+    if not (personalised := _personalised(log)).any():
         return None
-    times = log.seconds[rows]
-    first, last = int(times.min()), int(times.max())
-    fitting = (width for width in PERIOD_SECONDS if (last - first) / width <= MAX_PERIODS)
-    width = next(fitting, PERIOD_SECONDS[-1])
-    period = log.seconds // width - first // width
-    periods = last // width - first // width + 1
-
-    def trends(group: Codes, groups: int, reward: Floats) -> list[Trend]:
-        tallies = log.tally(group * periods + period, groups * periods, rows, reward)
-        by_group = zip(*(tally.reshape(groups, periods) for tally in tallies), strict=True)
-        return [Trend(pulls.astype(int).tolist(), _means(s, n)) for pulls, n, s in by_group]
-
-    rank = np.full(len(log.names), len(arms))
-    rank[arms] = np.arange(len(arms))
-    by_arm = trends(rank[log.arm], len(arms) + 1, log.reward)
-    _, policy, holdout = trends((log.drawn * (1 + log.holdout)).astype(np.intp), 3, log.worth)
-    return Timeline(
-        period_seconds=width,
-        starts=[to_time((first // width + n) * width * 1000) for n in range(periods)],
-        total=trends(np.zeros_like(period), 1, log.worth)[0],
-        policy=policy,
-        holdout=holdout,
-        arms={log.names[a]: trend for a, trend in zip(arms, by_arm, strict=False)},
-    )
-
-
-def _model_figures(log: Outcomes, table: pa.Table) -> ModelFigures | None:
-    personalised = array(table["model"].is_valid()) & log.drawn & ~log.holdout
-    if not personalised.any():
-        return None
-    affinity = pc.mean(table["affinity"]).as_py()
-    times = log.seconds[personalised]
+    affinity = pc.mean(log.table["affinity"]).as_py()
     return ModelFigures(
-        versions=sorted(table["model"].unique().drop_null().to_pylist()),
+        versions=sorted(log.table["model"].unique().drop_null().to_pylist()),
         personalised_pulls=int(personalised.sum()),
         share=float(personalised.sum() / (log.drawn & ~log.holdout).sum()),
         expected_gain=None if affinity is None else affinity - 1,
-        gain=log.lift((log.seconds >= times.min()) & (log.seconds <= times.max()), same_arm=True),
+        gain=gain,
     )

@@ -12,10 +12,10 @@ from upperhand.config import Config, Experiment
 from upperhand.control.changes import changes_of
 from upperhand.control.follower import read_control
 from upperhand.control.seeding import find_experiment
-from upperhand.evaluation.arrays import between
+from upperhand.evaluation import sampling
 from upperhand.evaluation.comparison import HeavyUser
 from upperhand.evaluation.report import REPORT_COLUMNS, Figures, figures_of
-from upperhand.log import read_log
+from upperhand.log.long_log import LongLog, open_long_log
 from upperhand.messages import to_time
 from upperhand.reports.blocks import Section
 from upperhand.reports.changes import changes_section
@@ -49,15 +49,20 @@ class Report:
 
 
 async def make_report(
-    clients: KafkaClients, name: str, since: int | None = None, until: int | None = None
+    clients: KafkaClients,
+    name: str,
+    since: int | None = None,
+    until: int | None = None,
+    may_sample: bool = True,
 ) -> Report:
     control = await read_control(clients)
     experiment = find_experiment(control, clients.config, name)
-    log = between(await read_log(clients, name, columns_for(experiment)), since, until)
-    figures = figures_of(log, experiment)
+    columns = list(dict.fromkeys([*columns_for(experiment), "identity"]))
+    async with open_long_log(clients, name, columns, (since, until)) as whole:
+        figures, log = _figures(whole, experiment, may_sample)
     if figures.heavy_users:
         # Names are most of a log's size, so they are read only when some are needed.
-        figures = with_users_named(figures, await read_log(clients, name, ("user", "user_key")))
+        figures = with_users_named(figures, await _rows_of_heavy_users(clients, name, figures))
 
     status, scope = None, "It covers the impressions whose window has ended."
     if since is None and until is None:  # Redis's counters cannot speak for a part of the log.
@@ -77,10 +82,29 @@ async def make_report(
         verdict, scope = overview.live_verdict(), "It covers every impression so far."
     else:
         verdict = overview.logged_verdict(figures)
+    if figures.sampled is not None:
+        scope += (
+            f" The log has {figures.outcomes:,} outcomes. Its counts by arm and over time are "
+            f"exact, and its other figures are from a sample of users, with {figures.sampled:,}."
+        )
     sections = [verdict_section(verdict, overview), arms_section(verdict, overview)]
     sections += await sections_of(Source(overview, log, figures, clients))
     sections.append(changes_section(changes_of(control, name)))
     return Report(name, to_time(milliseconds()), scope, sections, figures)
+
+
+def _figures(log: LongLog, experiment: Experiment, may_sample: bool) -> tuple[Figures, pa.Table]:
+    if may_sample and len(log) > sampling.MOST_ROWS:
+        return sampling.sampled_figures(log.parts, experiment)
+    table = pa.concat_tables(log.parts(columns_for(experiment))).unify_dictionaries()
+    return figures_of(table, experiment), table
+
+
+async def _rows_of_heavy_users(clients: KafkaClients, name: str, figures: Figures) -> pa.Table:
+    keys = pa.array([int(heavy.user_key) for heavy in figures.heavy_users], pa.uint64())
+    async with open_long_log(clients, name, ("user", "user_key")) as log:
+        found = (part.filter(pc.is_in(part["user_key"], keys)) for part in log.parts())
+        return pa.concat_tables(part.group_by(part.column_names).aggregate([]) for part in found)
 
 
 def columns_for(experiment: Experiment) -> list[str]:
