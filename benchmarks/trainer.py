@@ -37,7 +37,7 @@ SHOP = {"shop": {"arms": ARMS, "count_on": "selection", "window": "10s", "retrai
 AT_ONCE = 200_000
 
 
-def clicks(rows, users):
+def clicks(rows, users, holdout=0.0):
     """Tables of outcomes with 32-digit ids. Eight kinds of user click their own arms more often."""
     rng = np.random.default_rng(0)
     names = [f"user-{number}" for number in range(users)]
@@ -60,14 +60,15 @@ def clicks(rows, users):
             "identity": rng.integers(2**64, size=count, dtype=np.uint64),
             "user_key": keys[user],
             "entered": np.full(count, milliseconds()),
-        } | dict.fromkeys(["holdout", "imported", "unprompted"], np.zeros(count, bool))
+            "holdout": user < holdout * users,
+        } | dict.fromkeys(["imported", "unprompted"], np.zeros(count, bool))
         yield pa.table([given.get(f.name, pa.nulls(count, f.type)) for f in SCHEMA], schema=SCHEMA)
 
 
-async def fill_changelog(config, rows, users):
+async def fill_changelog(config, rows, users, holdout=0.0):
     size = 0
     async with Publisher(config) as publisher:
-        for table in clicks(rows, users):
+        for table in clicks(rows, users, holdout):
             found = {segment.key: value for segment, value in segments.encode("shop", table, 0)}
             values, spread = list(found.values()), spread_of(b"shop")
             await publisher.publish(
