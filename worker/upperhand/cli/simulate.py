@@ -9,7 +9,7 @@ import typer
 
 from upperhand.cli.shared import ConfigOption, JsonOption, err, out, print_json
 from upperhand.runtime.errors import BadInput
-from upperhand.runtime.limits import ARMS_IN_EXPERIMENT
+from upperhand.runtime.limits import ARMS_IN_EXPERIMENT, SLATE
 
 if TYPE_CHECKING:
     from upperhand.simulation import Runs
@@ -74,6 +74,13 @@ def simulate(
         float | None,
         typer.Option(metavar="SHARE", min=0, max=1, help="The share of traffic spread evenly."),
     ] = None,
+    slate: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=SLATE, help="Each decision shows N arms.")
+    ] = None,
+    position_bias: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="The true one, as 1,0.6,0.4. Default: 1 / position."),
+    ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the result, as PNG, SVG or PDF.")
     ] = None,
@@ -103,16 +110,21 @@ def simulate(
         raise BadInput("--show-rate must be above 0")
     if pulls > MOST_DECISIONS * show_rate:
         raise BadInput(f"--pulls / --show-rate may be at most {MOST_DECISIONS:,} decisions")
-    decisions = round(pulls / show_rate)
+    bias = _read_bias(position_bias, slate)
+    places = len(bias) if bias else 1
+    pulls_a_place = max(pulls // places, 1)
+    decisions = round(pulls_a_place / show_rate)
     sale_from = decisions // 2 if sale_from is None else sale_from
     if sale_until <= sale_from:
         raise BadInput(f"--sale-until must come after --sale-from, which is {sale_from:,}")
     if (highest := max(*first, *later) * (1 + cycle) * max(sale, 1)) > 1:
         raise BadInput(f"--cycle and --sale would raise a rate to {highest:.0%}")
     joining = None if joins is None else np.array(_read_joins(joins, len(first)))
-    batch = batch or min(max(pulls // 1000, 1), 10_000)
-    if batch * selectors > MOST_AT_ONCE:
-        raise BadInput(f"--batch times --selectors may be at most {MOST_AT_ONCE:,}")
+    if places > (at_first := len(first) if joining is None else int((joining == 0).sum())):
+        raise BadInput(f"a slate of {places} needs as many arms from the start, and has {at_first}")
+    batch = batch or min(max(pulls_a_place // 1000, 1), 10_000)
+    if batch * selectors * places > MOST_AT_ONCE:
+        raise BadInput(f"--batch times --selectors may be at most {MOST_AT_ONCE // places:,}")
     if runs * len(first) > MOST_ARMS_IN_ALL_RUNS:
         raise BadInput(f"--runs times the arms may be at most {MOST_ARMS_IN_ALL_RUNS:,}")
     if plot is not None and plot.suffix.lower() not in PLOT_SUFFIXES:
@@ -131,8 +143,9 @@ def simulate(
         sale=sale,
         sale_from=sale_from,
         sale_until=sale_until,
+        position_bias=np.array(bias) if bias else None,
     )
-    traffic = simulation.Traffic(pulls, batch, delay, show_rate, selectors)
+    traffic = simulation.Traffic(pulls_a_place, batch, delay, show_rate, selectors)
     seconds = None if half_life is None else half_life / traffic.per_second
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task("Simulating", total=len(names) * runs * traffic.decisions)
@@ -142,7 +155,8 @@ def simulate(
         )
         results = dict(zip(names, played, strict=True))
 
-    title = f"{len(first):,} arms, {pulls:,} pulls, batch {batch:,}, delay {delay:,g}; "
+    title = f"Slates of {places} from " * bool(bias)
+    title += f"{len(first):,} arms, {pulls:,} pulls, batch {batch:,}, delay {delay:,g}; "
     title += f"mean of {runs:,} runs" if runs > 1 else "one run"
     if as_json:
         setting = {"pulls": pulls, "runs": runs, "seed": seed, "batch": batch, "delay": delay}
@@ -172,6 +186,18 @@ def _read_joins(text: str, arms: int) -> list[float]:
     return joins
 
 
+def _read_bias(text: str | None, slate: int | None) -> list[float]:
+    """Empty if there are no slates."""
+    if text is None:
+        return [1 / position for position in range(1, (slate or 0) + 1)]
+    bias = _read_rates("--position-bias", text)
+    if len(bias) != slate:
+        raise BadInput("--position-bias needs --slate N, and a number for each of the N positions")
+    if bias[0] != 1 or bias != sorted(bias, reverse=True):
+        raise BadInput("--position-bias must start with 1, and never rise")
+    return bias
+
+
 def _read_rates(option: str, text: str) -> list[float]:
     words = _words(text)
     if not 1 <= len(words) <= ARMS_IN_EXPERIMENT:
@@ -196,6 +222,7 @@ def _figures(runs: "Runs") -> dict[str, object]:
         "reward": runs.rewards.sum(axis=1).mean(),
         "pulls": runs.pulls.mean(axis=0).tolist(),
         "conversions": runs.conversions.mean(axis=0).tolist(),
+        "position_bias": runs.position_bias.mean(axis=0).tolist(),
     }
 
 
@@ -215,6 +242,6 @@ def _print_table(title: str, results: dict[str, "Runs"], best_arm: int) -> None:
             f"{runs.rewards.sum(axis=1).mean():,.1f}",
             f"{runs.pulls[:, best_arm].sum() / max(runs.pulls.sum(), 1):.1%}",
         )
-    out.print(
-        title, table, "Regret is the clicks lost against always showing the best arm.", sep="\n"
-    )
+    best = "arms, best first" if runs.position_bias.shape[1] > 1 else "arm"
+    note = f"Regret is the clicks lost against always showing the best {best}."
+    out.print(title, table, note, sep="\n")

@@ -6,12 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from upperhand.ledger.credit import credit
-from upperhand.ledger.events import AMOUNTS
-from upperhand.ledger.journal import ARM_CHANGE, OBSERVATION
-from upperhand.ledger.judge import judge
-from upperhand.policies import Batch, Counter, Evidence, Rules, Statistics, choose
-from upperhand.policies.inputs import Floats
+from upperhand.policies import (
+    Batch,
+    Counter,
+    Evidence,
+    Rules,
+    Statistics,
+    choose,
+    choose_slates,
+    placement_of,
+)
+from upperhand.policies.inputs import Floats, Ints
+from upperhand.simulation.counting import Position
 from upperhand.simulation.visitors import Visitors
 from upperhand.simulation.world import Traffic, World
 
@@ -31,6 +37,8 @@ class Runs:
     pulls_so_far: Floats
     regret_so_far: Floats
     """What always showing the best arm would have earned more, in expectation, along the run."""
+    position_bias: Floats
+    """As it was learned by the end."""
 
     @classmethod
     def of(cls, played: Iterable[Played]) -> "Runs":
@@ -65,8 +73,10 @@ def play(
     seed: tuple[int, int],
     progress: Progress = lambda decisions: None,
 ) -> Played:
-    visitors, _ = run_once(world, rules, traffic, np.random.default_rng(seed), progress)
-    return *visitors.earned, *visitors.curve.cumsum(axis=1)
+    places, statistics = run_once(world, rules, traffic, np.random.default_rng(seed), progress)
+    earned, curve = np.sum([p.earned for p in places], 0), np.sum([p.curve for p in places], 0)
+    bias = statistics.placement.bias if statistics.placement else np.ones(1)
+    return *earned, *curve.cumsum(axis=1), bias
 
 
 def run_once(
@@ -75,31 +85,47 @@ def run_once(
     traffic: Traffic,
     rng: np.random.Generator,
     progress: Progress = lambda decisions: None,
-) -> tuple[Visitors, Statistics]:
-    """What the visitors earned, and what the service knows at the end."""
+) -> tuple[list[Visitors], Statistics]:
+    """What each position's visitors earned, and what the service knows at the end."""
     rules = replace(rules, pull_at_selection=traffic.show_rate == 1.0)
-    arms, decisions = len(world.rates), traffic.decisions
-    totals, evidence = np.zeros((arms, len(Counter))), Evidence()
+    arms, decisions, has_slates = (
+        len(world.rates),
+        traffic.decisions,
+        world.position_bias is not None,
+    )
+    by_place = np.zeros(
+        (1 if world.position_bias is None else len(world.position_bias), arms, len(Counter))
+    )
+    positions = [
+        Position(Visitors(world, traffic, rng, place), own, rules.high)
+        for place, own in enumerate(by_place)
+    ]
+    totals, evidence = np.zeros_like(by_place[0]), Evidence()
     statistics = Statistics(totals, evidence, np.ones(arms), world.in_play_at(0))
-    visitors, batch = Visitors(world, traffic, rng), Batch(traffic.batch, float(traffic.selectors))
-    scales = np.array([[AMOUNTS, rules.high]], np.float64)  # a click is an amount of 1
+    statistics.placement = placement_of(by_place, totals) if has_slates else None
+    batch = Batch(traffic.batch, float(traffic.selectors))
 
     done = reviewed = 0
     while done < decisions:
         statistics.in_play, batch.size = world.in_play_at(done), min(batch.size, decisions - done)
-        batches = [choose(rules, statistics, batch, rng).arm for _ in range(traffic.selectors)]
+        batches = [_slates(rules, statistics, batch, rng) for _ in range(traffic.selectors)]
         chosen = np.concatenate(batches)[: decisions - done]
-        events, after, before = visitors.respond(chosen, done)
-        old, new = (judge(events, starts, ends, scales) for starts, ends in (before, after))
-        changes = credit(old.verdicts, new.verdicts)
-        if changes.totals:
-            rows = changes.totals.read(ARM_CHANGE)
-            totals[rows[:, 1].astype(np.intp)] += rows[:, 2:]
-        if changes.observations:
-            evidence.add(changes.observations.read(OBSERVATION)[:, 1:])
+        for place, position in enumerate(positions):
+            bias = statistics.placement.bias[place] if statistics.placement else 1.0
+            position.show(np.ascontiguousarray(chosen[:, place]), done, bias, statistics)
         done += len(chosen)
         if done - reviewed >= traffic.per_second or done == decisions:
             evidence.review(rules, totals, round(1000 * done / traffic.per_second))
+            statistics.placement = placement_of(by_place, totals) if has_slates else None
             progress(done - reviewed)
             reviewed = done
-    return visitors, statistics
+    return [position.visitors for position in positions], statistics
+
+
+def _slates(rules: Rules, statistics: Statistics, batch: Batch, rng: np.random.Generator) -> Ints:
+    """[requests, places], with one place in a world that has no slates."""
+    if statistics.placement is None:
+        return choose(rules, statistics, batch, rng).arm[:, None]
+    bias = statistics.placement.bias
+    counts = np.full(batch.size, len(bias), np.int32)
+    return choose_slates(rules, statistics, batch, counts, bias, rng).arm

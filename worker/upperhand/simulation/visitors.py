@@ -30,8 +30,12 @@ _LATE = np.dtype(
 class Visitors:
     """The visitors of one run, and what they have earned and lost so far."""
 
-    def __init__(self, world: World, traffic: Traffic, rng: np.random.Generator) -> None:
-        arms = len(world.rates)
+    def __init__(
+        self, world: World, traffic: Traffic, rng: np.random.Generator, place: int = 0
+    ) -> None:
+        """In a slate they see one `place`, counted from 0, which the arm of that rank deserves."""
+        arms, self._place = len(world.rates), place
+        self._bias = 1.0 if world.position_bias is None else world.position_bias[place]
         self.earned = np.zeros((3, arms))
         """Each arm's pulls, conversions and rewards, with those still on their way."""
         self.curve = np.zeros((2, min(CURVE_POINTS, traffic.decisions)))
@@ -51,9 +55,9 @@ class Visitors:
         earlier records had before.
         """
         world, size = self._world, len(chosen)
-        rates = world.rates_at(done + (size - 1) / 2, self._decisions)
+        rates = self._bias * world.rates_at(done + (size - 1) / 2, self._decisions)
         worth = rates * self._worth
-        gaps = worth[world.in_play_at(done)].max() - worth
+        gaps = np.sort(worth[world.in_play_at(done)])[-1 - self._place] - worth
         is_bot, discounts = np.zeros(size, np.bool_), np.zeros(size, np.int64)
         if world.bot:
             is_bot = self._rng.random(size) < world.bot_share_at(done)

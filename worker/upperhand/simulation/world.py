@@ -39,6 +39,8 @@ class World:
     lateness: Floats | None = None
     """Each arm's mean delay as a multiple of the traffic's."""
     bot: Bot | None = None
+    position_bias: Floats | None = None
+    """What each position of a slate multiplies the rates by. None: a decision is one arm."""
 
     @property
     def sizes(self) -> Floats:
@@ -61,7 +63,7 @@ class Traffic:
     """How many decisions there are, and how they and their feedback reach the service."""
 
     pulls: int
-    """Expected: there are `pulls / show_rate` decisions."""
+    """Expected, in each position: there are `pulls / show_rate` decisions."""
     batch: int = 1
     """The decisions that a selector makes at once."""
     delay: float = 0.0
