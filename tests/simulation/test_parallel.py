@@ -9,7 +9,7 @@ def test_runs_in_other_processes_give_what_they_do_in_this_one(monkeypatch):
     policies, done = [Rules("ucb"), Rules("even")], []
     wanted = [simulate(world, rules, traffic, 3, seed=5) for rules in policies]
     monkeypatch.setattr(parallel, "_BATCHES_A_PROCESS", 1)
-    monkeypatch.setattr(parallel, "_cores", lambda: 2)
+    monkeypatch.setattr(parallel, "cores", lambda: 2)
     monkeypatch.delattr(parallel, "simulate")
     found = simulate_each(world, policies, traffic, 3, 5, done.append)
     np.testing.assert_equal(list(map(vars, found)), list(map(vars, wanted)))

@@ -20,7 +20,7 @@ from upperhand.config.settings import Config
 from upperhand.runtime.folders import cache_folder
 
 # The rest of `[kafka]` says how to reach other brokers, as all of `[redis]` does another Redis.
-_KEPT_KAFKA_KEYS = ("partitions", "fetch_wait", "schema_registry")
+_KEPT_KAFKA_KEYS = ("partitions", "fetch_wait", "schema_registry", "https_ca_location")
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,7 @@ from upperhand.evaluation.agreement import Agreement, agreement_of
 from upperhand.evaluation.arrays import array
 from upperhand.evaluation.clusters import Flags, Floats
 from upperhand.evaluation.comparison import Comparison, HeavyUser, compare_arms, heavy_users
-from upperhand.evaluation.counts import Counts, live_and_imported, means
-from upperhand.evaluation.counts import Timeline as Timeline
-from upperhand.evaluation.counts import Trend as Trend
+from upperhand.evaluation.counts import Counts, Timeline, live_and_imported, means
 from upperhand.evaluation.lift import Lift
 from upperhand.evaluation.outcomes import Outcomes
 from upperhand.evaluation.positions import Positions

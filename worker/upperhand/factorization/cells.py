@@ -1,6 +1,5 @@
 """The log as a sparse matrix of users by arms, and how to sweep it on every core."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from upperhand.factorization.rows import Rows
 from upperhand.factorization.settings import Settings
+from upperhand.runtime.cores import cores
 
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -108,12 +108,8 @@ class Cells:
         if count == 1:
             yield work(users)
             return
-        with ThreadPoolExecutor(min(_cores(), _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
             yield from pool.map(work, np.array_split(users, count + count % 2))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _read_only(column: Array, dtype: type) -> Array:

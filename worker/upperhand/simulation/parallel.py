@@ -1,12 +1,12 @@
 """Spreads the runs of a long simulation over the cores. The result does not depend on how."""
 
 import multiprocessing
-import os
 import signal
 from collections.abc import Sequence
 from functools import partial
 
 from upperhand.policies import Rules
+from upperhand.runtime.cores import cores
 from upperhand.simulation.runs import Played, Progress, Runs, play, simulate
 from upperhand.simulation.world import Traffic, World
 
@@ -27,7 +27,7 @@ def simulate_each(
     tasks = [(rules, (seed, run)) for rules in policies for run in range(runs)]
     at_once = traffic.batch * traffic.selectors
     worthwhile = len(tasks) * traffic.decisions // at_once // _BATCHES_A_PROCESS
-    processes = min(_cores(), len(tasks), worthwhile, _MOST_DECISIONS_AT_ONCE // at_once)
+    processes = min(cores(), len(tasks), worthwhile, _MOST_DECISIONS_AT_ONCE // at_once)
     if processes < 2:
         return [simulate(world, rules, traffic, runs, seed, progress) for rules in policies]
 
@@ -43,7 +43,3 @@ def simulate_each(
 
 def _play(world: World, traffic: Traffic, task: tuple[Rules, tuple[int, int]]) -> Played:
     return play(world, task[0], traffic, task[1])
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 
 from upperhand.evaluation import wording
-from upperhand.evaluation.report import Timeline, Trend
+from upperhand.evaluation.counts import Timeline, Trend
 from upperhand.reports.blocks import Block, Chart, Note, Section, Series
 from upperhand.reports.sections.source import Source
 
