@@ -55,6 +55,7 @@ def post(name, summary, takes, answers):
         "403": "`http.token` is not set, and the call is from a web page or has a foreign `Host`.",
         "408": "The call took too long to send.",
         "413": "The body or the batch is too large.",
+        "429": "A message would create an experiment, and a limit on that is reached.",
         "503": "Too many large calls are under way. Send it again.",
     }
     errors = {status: content(text, just("error", "string")) for status, text in refusals.items()}

@@ -145,8 +145,10 @@ def service():
         ],
         "Throughput": [
             funnel(q),
-            graph("Requests by experiment", "The ten busiest.", "reqps",
+            graph("Requests by experiment", "The ten busiest. A blank is the rest.", "reqps",
                   {"{{experiment}}": f"topk(10, {q.rate(metrics.REQUESTS, 'experiment')})"}),
+            graph("Experiments", "In each state.", "short",
+                  {"{{state}}": q.latest(metrics.EXPERIMENTS, "state")}),
             graph("Lag", "Messages unread.", "short",
                   {"{{topic}}": q.total(metrics.LAG, "topic"),
                    "trainer": q.total(metrics.TRAINER_LAG)}),

@@ -11,6 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 # No arm can have that name, which is empty.
 ARM_SERIES = 100
 OTHER_ARMS = ""
+# When more experiments than this have series, each has them for fewer arms.
+FEW_EXPERIMENTS, FEWER_ARM_SERIES = 20, 20
+OTHER_EXPERIMENTS = ""
 
 SELECTOR = CollectorRegistry()
 TRAINER = CollectorRegistry()
@@ -113,6 +116,7 @@ OUTCOMES = _shared("outcomes_total", "Outcomes added to the log.", "experiment")
 UNMATCHED = _shared("unmatched_total", "Feedback that found no open decision.", "experiment")
 WINDOW = _shared("window_seconds", "The experiment's window.", "experiment")
 SERVING_MODEL = _shared("serving_model", "The model version in use, or 0.", "experiment")
+EXPERIMENTS = _shared("experiments", "Experiments in each state.", "state")
 CLOSING_DELAY = _shared(
     "closing_delay_seconds", "How far the slowest partition holds closing back."
 )

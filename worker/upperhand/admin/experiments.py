@@ -1,15 +1,16 @@
 """Lists, creates, changes, concludes, reopens and archives experiments while the service runs."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from upperhand.admin.service import BY_HAND, Service
 from upperhand.config import Experiment, make_experiment
+from upperhand.control.archive import Remains
 from upperhand.control.changes import changes_of, describe_settings, new_change
-from upperhand.control.records import ControlRecord, ExperimentRecord, ExperimentState
+from upperhand.control.records import ArmRecord, ControlRecord, ExperimentRecord, ExperimentState
 from upperhand.control.seeding import check_room, check_scale, record_of
 from upperhand.control.stages import stage_records, write_changes
 from upperhand.control.state import ControlState
@@ -92,17 +93,17 @@ async def set_experiment(service: Service, name: str, values: Mapping[str, Any])
     base = (known and state.settings_of(name)) or control.config.template_for(name)
     old = base.model_dump(mode="json", exclude_defaults=True) if base else {}
     experiment = make_experiment(old, values, name)
+    if (experiment.sticky or 0) > control.config.retention:
+        raise BadInput(f"experiment {name!r}: sticky: must not be longer than retention")
     if known:
         check_scale(name, known.scale, experiment)
     origin = known.origin if known and not is_new else "admin"
     record = replace(record_of(name, experiment, now, known), origin=origin)
-    if record == known:
-        return False
-    records: list[ControlRecord] = [record]
-    if known:
+    if not known:
+        await control.write(record)
+    elif is_new or record.settings != known.settings:
         detail = describe_settings(known.settings or {}, record.settings or {})
-        records.append(new_change(name, now, "set", detail, BY_HAND))
-    await write_changes(control, *records)
+        await write_changes(control, record, new_change(name, now, "set", detail, BY_HAND))
     if stage.state == "running" and stage.time and "conclude_within" in values:
         await control.write(delete=[stage])  # reopening had turned the rule off
     await _show_in_status(service, name)
@@ -131,13 +132,27 @@ async def conclude(service: Service, name: str, arm: str | None = None) -> str:
 
 async def reopen(service: Service, name: str) -> None:
     """`conclude_within` then stays off until it is set again, or it would conclude at once."""
-    record, _ = await find(service, name, for_change=True)
+    record, settings = await find(service, name, for_change=True)
     state = service.control.state
     if state.stage_of(name).state != "running":
-        is_freed = name not in state.experiment_records
-        if is_freed:
+        restored: list[ControlRecord] = []
+        if state.is_freed(name):
             check_room(state)
-        await _enter(service, name, "running", None, *[record] * is_freed)
+            arms = Remains.unpack(state.archives[name]).figures["arms"]
+            restored = [record, *_arm_records(name, arms, settings)]
+        await _enter(service, name, "running", None, *restored)
+
+
+def _arm_records(name: str, arms: dict[str, Any], settings: Experiment) -> Iterator[ArmRecord]:
+    """Those that give each arm the state that it had when the experiment was archived."""
+    listed = {arm.name for arm in settings.arms} if settings.arms else arms.keys()
+    for arm in {*listed, *arms}:
+        state = arms[arm]["state"] if arm in arms else "removed"
+        words = ["added"] * (arm not in listed and state != "removed") + [state] * (
+            state != "in_play"
+        )
+        if words:
+            yield ArmRecord(name, arm, " ".join(words))
 
 
 async def archive(service: Service, name: str) -> str | None:

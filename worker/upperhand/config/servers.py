@@ -82,6 +82,9 @@ class Http(Section):
     origins: Origins = Field(
         [], description="The web origins that may call `/v1/track`. Selections then get a `ticket`."
     )
+    metric_experiments: int = Field(
+        100, ge=0, description="How many experiments have series of their own at `/metrics`."
+    )
     deadline: Duration = Field(
         "0.25s",
         validate_default=True,

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from upperhand.control.archive import Remains
 from upperhand.control.records import Change, ControlRecord
 from upperhand.control.state import ControlState
@@ -32,7 +34,8 @@ def recorded_changes(state: ControlState, name: str) -> list[Change]:
     """Oldest first. Those from before an archiving are in the archive."""
     archive = state.archives.get(name)
     earlier = Remains.unpack(archive).changes_of(name) if archive else []
-    changes = sorted([*earlier, *state.records_of(name, Change)], key=lambda change: change.time)
+    later = [c for c in state.records_of(name, Change) if replace(c, token="") not in earlier]
+    changes = sorted([*earlier, *later], key=lambda change: change.time)
     return changes[-limits.CHANGES_KEPT :]
 
 

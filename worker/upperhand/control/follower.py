@@ -84,7 +84,9 @@ class ControlFollower:
                 health.down("Kafka", str(error), seen_by="control")
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def write(self, *records: ControlRecord, delete: Iterable[ControlRecord] = ()) -> None:
+    async def write(
+        self, *records: ControlRecord, delete: Iterable[ControlRecord | Key] = ()
+    ) -> None:
         """Afterwards `state` shows the change. Raises `Unreachable`."""
         await write_control(self._clients, *records, delete=delete)
         await self.catch_up()

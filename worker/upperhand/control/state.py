@@ -75,6 +75,8 @@ class ControlState:
         self.experiments: dict[str, Experiment] = {}
         """The settings of those among them that have some and are not retired."""
         self.changed_experiments = RecentChanges[str]()
+        self.changed_models = RecentChanges[str]()
+        """The experiments that were trained, or for which someone asked for training."""
         self.changed_arms = RecentChanges[tuple[str, str]]()
         self._records: defaultdict[str, dict[Key, Any]] = defaultdict(dict)
         self._by_experiment: dict[str, dict[Key, ControlRecord]] = {}
@@ -101,6 +103,8 @@ class ControlState:
             self.changed_experiments.add(key[1])
         elif tag == ArmRecord.TAG:
             self.changed_arms.add((key[1], key[2]))
+        elif tag in (TrainingRun.TAG, RetrainRequest.TAG):
+            self.changed_models.add(key[1])
         for view in _VIEWS.get(tag, ()):
             self.__dict__.pop(view, None)
         self.edition += tag in _IN_EDITION
@@ -136,6 +140,11 @@ class ControlState:
         """Of the types whose key starts with `experiment`."""
         own = self._by_experiment.get(experiment, {})
         return [record for record in own.values() if isinstance(record, record_type)]
+
+    def experiment_keys(self, name: str) -> list[Key]:
+        """Of all its records but its archive, with those that define it first."""
+        defining = [own.key for t in (TemplateCopy, ExperimentRecord) if (own := self.get(t, name))]
+        return [*defining, *self._by_experiment.get(name, ())]
 
     @property
     def has_ledger(self) -> bool:

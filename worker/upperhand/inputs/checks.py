@@ -14,7 +14,14 @@ from upperhand.runtime.user_keys import NO_USER_NAMES
 
 T = TypeVar("T")
 
-Cause = Literal["malformed", "too_large", "unknown_experiment", "unknown_arm", "bad_reward"]
+Cause = Literal[
+    "malformed",
+    "too_large",
+    "unknown_experiment",
+    "unknown_arm",
+    "bad_reward",
+    "too_many_experiments",
+]
 # Anything shorter is within every limit on size and nesting.
 SURELY_SMALL = 2 * limits.NESTING
 DECODING_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)

@@ -72,6 +72,8 @@ class Inbox:
     requests: Pile[Request] = field(default_factory=Pile[Request])
     impressions: Pile[Impression] = field(default_factory=Pile[Impression])
     rewards: Pile[Reward] = field(default_factory=Pile[Reward])
+    archived: Pile[Request] = field(default_factory=Pile[Request])
+    """The requests for archived experiments, which are answered without the ledger."""
     rejected: list[Rejected] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)
 

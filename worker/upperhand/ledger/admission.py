@@ -1,15 +1,20 @@
 """Checks decoded messages against the experiments, and registers the arms that they bring."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from copy import copy
+from itertools import chain, filterfalse
 from operator import attrgetter
+from typing import Any
 
 from upperhand.inputs.checks import known
-from upperhand.inputs.decoding import Inbox
+from upperhand.inputs.decoding import Inbox, Pile
 from upperhand.inputs.features import need_reading, read_features
+from upperhand.ledger.activity import ALL_OFFERED, REQUESTED
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.session import Session
+from upperhand.ledger.verdicts import NEVER
 from upperhand.messages import Impression, Message, Request, Reward
+from upperhand.streaming.runs import Record
 
 Experiments = Mapping[str, ServedExperiment]
 _Named = dict[ServedExperiment, Iterable[str | int]]
@@ -25,14 +30,15 @@ async def admit(inbox: Inbox, session: Session) -> None:
     await session.follow_control()
     messages = inbox.requests.messages, inbox.impressions.messages, inbox.rewards.messages
     names = set(map(_experiment, chain(*messages)))
-    if not session.running.keys() >= set(map(str, names)):
-        # Another selector may have been started with a newer file a moment ago.
-        await session.catch_up()
+    if over := [name for name in map(str, names) if not _takes_feedback(name, session)]:
+        # It may have been created or reopened a moment ago, through another selector.
+        await session.catch_up(over)
+        _set_aside_ended(inbox, session)
     experiments = session.running
     settings = (experiments[str(name)].settings for name in names if str(name) in experiments)
     if need_reading(*messages[:2], settings) or not experiments.keys() >= names:
-        for pile in inbox.requests, inbox.impressions:
-            inbox.sift(pile, lambda message, _: read_fields(message, experiments))  # type: ignore[misc]
+        for pile in _piles(inbox)[:2]:
+            inbox.sift(pile, lambda message, _: read_fields(message, experiments))
     if inbox.rewards.messages:
         inbox.sift(inbox.rewards, lambda reward, _: read_fields(reward, experiments))
 
@@ -40,20 +46,75 @@ async def admit(inbox: Inbox, session: Session) -> None:
     if list(map(_arm, feedback)).count(None) == len(feedback):
         feedback = []
     named = _arms_named(inbox.requests.messages, feedback, experiments)
+    _note_requests(inbox.requests.messages, inbox.impressions.messages, names, session)
     if await _register_new_arms(named, session):
-        inbox.sift(inbox.requests, lambda message, _: check_arms(message, experiments))
-        inbox.sift(inbox.impressions, lambda message, _: check_arms(message, experiments))
-        inbox.sift(inbox.rewards, lambda message, _: check_arms(message, experiments))
+        for pile in _piles(inbox):
+            inbox.sift(pile, lambda m, _: check_arms(m, session.experiments, session.clock()))
 
 
 async def admit_requests(requests: Sequence[Request], session: Session) -> None:
+    _note_requests(requests, [], set(map(_experiment, requests)), session)
     await _register_new_arms(_arms_named(requests, [], session.experiments), session)
 
 
-def check_message(message: Message, experiments: Experiments) -> None:
+def _piles(inbox: Inbox) -> list[Pile[Any]]:
+    return [inbox.requests, inbox.impressions, inbox.rewards]
+
+
+def _takes_feedback(name: str, session: Session) -> bool:
+    experiment = session.running.get(name)
+    return experiment is not None and (experiment.ends_at or NEVER) > session.clock()
+
+
+def _set_aside_ended(inbox: Inbox, session: Session) -> None:
+    """Feedback for answers that opened no decision is expected, so it is dropped in silence."""
+    requests, running = inbox.requests, session.running
+    archived = [session.is_archived(str(request.experiment)) for request in requests.messages]
+    inbox.archived = copy(requests)
+    inbox.archived.keep(archived)
+    requests.keep([not own for own in archived])
+
+    def is_wanted(message: Impression | Reward, record: Record) -> bool:
+        if not (experiment := running.get(name := str(message.experiment))):
+            return not session.is_archived(name)
+        is_unprompted = message.id is None and experiment.settings.reward_type == "rating"
+        return is_unprompted or record.timestamp <= (experiment.ends_at or NEVER)
+
+    def check_known(message: Message, _: Record) -> None:
+        if str(message.experiment) not in running:
+            raise session.creator.refusal(message.experiment)
+
+    for pile in _piles(inbox)[1:]:
+        pile.keep(list(map(is_wanted, pile.messages, pile.records)))
+    for pile in _piles(inbox):
+        if not running.keys() >= set(map(_experiment, pile.messages)):
+            inbox.sift(pile, check_known)
+
+
+def _note_requests(
+    requests: Sequence[Request],
+    impressions: Sequence[Impression],
+    names: set[Any],
+    session: Session,
+) -> None:
+    """Only for the experiments whose rules ask."""
+    own = [e for name in names if (e := session.running.get(str(name)))]
+    if timed := [experiment for experiment in own if experiment.settings.archive_after]:
+        requested = set(map(_experiment, chain(requests, impressions)))
+        for experiment in timed:
+            if experiment.name in requested:
+                session.activity.add(experiment, session.clock(), REQUESTED)
+    if open_ := [experiment for experiment in own if experiment.takes_arms]:
+        unlisted = set(map(_experiment, filterfalse(_arms, requests)))
+        for experiment in open_:
+            if experiment.name in unlisted:
+                session.activity.add(experiment, session.clock(), ALL_OFFERED)
+
+
+def check_message(message: Message, experiments: Experiments, now: int) -> None:
     """All the checks of `admit`, for one message. Raises `Unusable`."""
     read_fields(message, experiments)
-    check_arms(message, experiments)
+    check_arms(message, experiments, now)
 
 
 def read_fields(message: Message, experiments: Experiments) -> None:
@@ -62,13 +123,12 @@ def read_fields(message: Message, experiments: Experiments) -> None:
     read_features(message, experiment.settings)
 
 
-def check_arms(message: Message, experiments: Experiments) -> None:
-    """A request may list arms that a fixed experiment lacks: they are simply not eligible."""
+def check_arms(message: Message, experiments: Experiments, now: int) -> None:
+    """An arm that a request lists, and that cannot be had, is simply not eligible."""
     experiment = known(experiments, message.experiment)
-    if not experiment.has_room_for_arms:
-        listed = message.arms if isinstance(message, Request) and experiment.takes_arms else None
-        for arm in chain(listed or (), _arms_shown(message, experiment)):
-            experiment.arm_number(arm)
+    if not (experiment.takes_arms and isinstance(message, Request)):
+        for arm in _arms_shown(message, experiment):
+            experiment.check_arm(str(arm), now)
 
 
 def _arms_shown(message: Message, experiment: ServedExperiment) -> Sequence[str | int]:
@@ -85,18 +145,27 @@ def _arms_shown(message: Message, experiment: ServedExperiment) -> Sequence[str 
 
 
 async def _register_new_arms(named: _Named, session: Session) -> bool:
-    """Returns whether some of the arms are unknown even so."""
-    new = {one: names for one, arms in named.items() if (names := one.unknown(arms))}
-    if not new:
-        return False
-    mirror = session.mirror
+    """Returns whether some of the arms may be unusable even so."""
+    mirror, new, are_doubtful = session.mirror, {}, False
+    for experiment, arms in named.items():
+        names = list(map(str, dict.fromkeys(arms)))
+        if experiment.takes_arms:
+            session.activity.add(experiment, session.clock(), arms=names)
+        if unknown := experiment.unknown(names):
+            new[experiment] = unknown
+        are_doubtful |= bool(experiment.refused or experiment.roster.retired)
 
     async def register() -> None:
         await mirror.refresh()  # another selector may know them
-        await mirror.register_arms({e.roster: n for e, n in new.items() if e.has_room_for_arms})
+        await mirror.register_arms({e.roster: n for e, n in new.items() if e.takes_arms})
 
-    await mirror.store.patiently(register, seen_by="arms")
-    return any(experiment.unknown(names) for experiment, names in new.items())
+    if new:
+        await mirror.store.patiently(register, seen_by="arms")
+    for experiment, names in new.items():
+        if unknown := experiment.unknown(names):
+            experiment.refuse(unknown)
+            are_doubtful = True
+    return are_doubtful
 
 
 def _arms_named(
@@ -104,7 +173,8 @@ def _arms_named(
 ) -> _Named:
     lists: dict[ServedExperiment, list[Sequence[str | int]]] = {}
     for request in filter(_arms, requests):
-        if (experiment := experiments[request.experiment]).takes_arms:  # type: ignore[index]
+        experiment = experiments[request.experiment]  # type: ignore[index]
+        if experiment.takes_arms and experiment.winner is None:
             lists.setdefault(experiment, []).append(_arms(request))
     for message in chain(filter(_default, requests), feedback):
         experiment = experiments[message.experiment]  # type: ignore[index]

@@ -37,4 +37,5 @@ async def set_imported(
     missing, change = in_log - roster.totals[:, IMPORTED], np.zeros_like(roster.totals)
     change[:, IMPORTED] = np.where(missing[:, :1] >= new[:, :1], missing, new)
     changes = adjustment(roster.number, change, {Tally.IMPORTS: turns})
-    return await mirror.ledger.add_once(f"import {roster.number} {turn}", changes.encode())
+    token = f"import {roster.number} {roster.since} {turn}"
+    return await mirror.ledger.add_once(token, changes.encode())

@@ -10,5 +10,5 @@ def partition_name(partition: Partition) -> str:
 
 def closing_margin(session: Session) -> int:
     """Allows for brokers whose clocks differ, or which are slow to replicate a record."""
-    shortest = min((e.record.windows[-1][1] for e in session.running.values()), default=0)
+    shortest = min(session.windows, default=0)
     return min(max(shortest // 50, 250), 10_000)

@@ -10,9 +10,10 @@ from upperhand.ledger.facets import BY_USER, MAIN, Facet, metric_code
 from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Snapshot, Table, Tally
 from upperhand.policies import Counter, Evidence, Rules, Statistics
 from upperhand.runtime import limits
-from upperhand.store.catalog import ArmState, Scale
+from upperhand.store.catalog import ArmState, Place, Scale
 
 _REWARD_TYPES = {"click": CLICKS, "amount": AMOUNTS, "rating": RATINGS}
+FLOOR_TO_CONCLUDE = 0.1
 _IMPORTED = slice(Counter.IMPORTED_PULLS, Counter.IMPORTED_REWARD_SQUARES + 1)
 
 
@@ -23,16 +24,25 @@ def scale_row(scale: Scale) -> tuple[int, float]:
 
 @dataclass(eq=False)
 class Roster:
-    """Arm number n is `arms[n - 1]`, and row n - 1 of `totals` and of `closed`."""
+    """Arm number n is `arms[n - 1]`, and row n - 1 of `totals` and of `closed`.
+
+    A free place has the empty name, until another arm takes it.
+    """
 
     name: str
     number: int
     scale: Scale
+    since: int = 0
+    """The position in the journal at which it got its number."""
     arms: list[str] = field(default_factory=list)
     names: list[str | None] = field(default_factory=lambda: [None])
     """The arms by their numbers. Number 0 is no arm."""
     numbers: dict[str, int] = field(default_factory=dict)
     states: dict[int, ArmState] = field(default_factory=dict)
+    retired: dict[int, int] = field(default_factory=dict)
+    """When each arm was retired whose place is not yet free."""
+    leaving: set[int] = field(default_factory=set)
+    """Those, and the arms that were removed a moment ago. They do not count toward the limit."""
     tallies: Rows = field(default_factory=lambda: np.zeros(len(Tally)))
     evidence: Evidence = field(default_factory=Evidence)
     facets: dict[int, Facet] = field(default_factory=dict)
@@ -40,6 +50,10 @@ class Roster:
     """The position in the journal that the snapshot read last had reached."""
     changed_at: int = 0
     """The position of the last entry of the journal that changed the arms' counters."""
+    reviewed_at: int = -1
+    """What `changed_at` was at the last review."""
+    renamed: int = 0
+    """Rises when a place is freed or taken again, so what was cached by row is no longer true."""
     edition: int = 0
     """Rises when anything changes but the numbers in the counters and the evidence."""
 
@@ -88,19 +102,58 @@ class Roster:
 
     def add_arms(self, names: list[str]) -> None:
         self.numbers.update(zip(names, range(len(self.arms) + 1, 1 << 31), strict=False))
+        self.numbers.pop("", None)
         self.arms += names
         self.names += names
         self._make_room()
         self.edition += 1
 
+    def place(self, arm: int) -> Place:
+        return Place(self.states.get(arm, ArmState(0)), self.retired.get(arm, 0))
+
+    def set_place(self, arm: int, name: str, place: Place) -> None:
+        if (old := self.arms[arm - 1]) != name:
+            if self.numbers.get(old) == arm:
+                del self.numbers[old]
+            self.arms[arm - 1] = self.names[arm] = name
+            self.numbers.update({name: arm} if name else {})
+            self.renamed += 1
+        self.states.pop(arm, None)
+        self.retired.pop(arm, None)
+        self.leaving.discard(arm)
+        if place.state & (ArmState.REMOVED | ArmState.RETIRED):
+            self.leaving.add(arm)
+        if place.state:
+            self.states[arm] = place.state
+        if place.retired_at:
+            self.retired[arm] = place.retired_at
+        self.edition += 1
+
+    def clear(self, arms: list[int]) -> None:
+        """Forgets all that was counted for the arms that had these numbers."""
+        rows = [arm - 1 for arm in arms]
+        for facet in map(self.facet, (MAIN, *self.facets)):
+            facet.totals[rows] = facet.closed[rows] = 0
+            facet.evidence.forget(rows)
+        self.edition += 1
+
+    @property
+    def arms_in_use(self) -> int:
+        return len(self.numbers) - len(self.leaving)
+
     @property
     def has_room(self) -> bool:
-        return len(self.arms) < limits.ARMS_IN_EXPERIMENT
+        return self.arms_in_use < limits.ARMS_IN_EXPERIMENT
+
+    def lacks(self, arm: str) -> bool:
+        """Also if it was retired unseen, since naming it brings it back."""
+        return arm not in self.numbers or self.states.get(self.numbers[arm]) is ArmState.RETIRED
 
     def is_paused(self, arm: int) -> bool:
         return arm in self.states and ArmState.PAUSED in self.states[arm]
 
     def review(self, now: int) -> None:
+        self.reviewed_at = self.changed_at
         if self.arms:
             self.evidence.review(self.rules, self.totals, now)
         if BY_USER in self.facets:
@@ -131,6 +184,7 @@ class Roster:
             self.facets[code] = Facet(code, len(self.arms))
             self.facets[code].restore(stored)
         self.snapshot_at = self.changed_at = snapshot.position
+        self.reviewed_at = snapshot.position
         self.replace_evidence(Evidence.from_bytes(snapshot.evidence))
 
     def statistics(self, experiment: Experiment, metric: str | None = None) -> Statistics:
@@ -147,8 +201,14 @@ class Roster:
                 unit_reward[number - 1], in_play[number - 1] = arm.unit_reward, True
         for number, state in self.states.items():
             listed = in_play[number - 1] or ArmState.ADDED in state
-            in_play[number - 1] = listed and state in ArmState.ADDED
+            in_play[number - 1] = listed and not state & ~ArmState.ADDED
         return Statistics(facet.totals, facet.evidence, unit_reward, in_play)
+
+
+def _floor_of(experiment: Experiment) -> float | None:
+    """A policy alone shows a poor arm too seldom for it to be ruled out soon."""
+    is_ending = experiment.floor is None and experiment.conclude_within
+    return FLOOR_TO_CONCLUDE if is_ending else experiment.floor
 
 
 def rules_of(experiment: Experiment) -> Rules:
@@ -157,7 +217,7 @@ def rules_of(experiment: Experiment) -> Rules:
         low=experiment.low,
         high=experiment.high,
         silence_is_zero=experiment.reward_type != "rating",
-        floor=experiment.floor,
+        floor=_floor_of(experiment),
         half_life=experiment.half_life,
         history_weight=float(experiment.history_weight),
         pull_at_selection=experiment.count_on == "selection",

@@ -2,23 +2,38 @@
 
 import asyncio
 import secrets
-from typing import Any
+from collections import Counter
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from upperhand.control.follower import ControlFollower
 from upperhand.control.records import ArmRecord
+from upperhand.ledger.activity import Activity
 from upperhand.ledger.capacity import Capacity
-from upperhand.ledger.catalog import apply_arm_changes, sync_catalog
+from upperhand.ledger.catalog import apply_arm_changes, copy_listings, sync_catalog
 from upperhand.ledger.events import Indices, rows_at
-from upperhand.ledger.experiments import ServedExperiment
+from upperhand.ledger.experiments import GRACE, ServedExperiment
 from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.templates import Creator
 from upperhand.ledger.verdicts import STRAY, Verdicts
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.user_keys import user_keys
 from upperhand.store.ledger import LANES
 from upperhand.store.writer import Writer
+
+_SERVED_AT_ONCE = 200
+
+
+class _Taken(NamedTuple):
+    """How many changes of each kind a session has taken up."""
+
+    edition: int = -1
+    experiments: int = -1
+    arms: int = -1
+    departures: int = -1
 
 
 class Session:
@@ -33,55 +48,94 @@ class Session:
             Writer(mirror.ledger, self.name + lane) for lane in LANES
         )
         self.experiments: dict[str, ServedExperiment] = {}
-        """All that have settings. None ever leaves, so a batch under way can rely on its own."""
+        """All that have settings. None leaves while a batch under way could rely on it."""
         self.running: dict[str, ServedExperiment] = {}
         """Those that take messages."""
+        self.windows = Counter[int]()
+        """How many of those have each window."""
+        self.creator, self.activity = Creator(control), Activity()
         self.logged_before: Indices | None = None
         """In a rebuild, for each experiment: what closed before this is counted and logged."""
         self.overloaded: dict[tuple[str, str], int] = {}
         """After a recovery: when each `overloaded` selection was made, by experiment and id."""
         self.overloaded_until = 0
-        self._edition = self._experiments_taken = self._arms_taken = -1
+        self._taken = _Taken()
+        self._unregistered: set[str] = set()
         self._following = asyncio.Lock()
 
     async def follow_control(self) -> None:
         """Takes up what the follower has read. It waits while Redis is away."""
-        if self._edition != self.control.state.edition:
+        editions = self.control.state.edition, self.mirror.departures.count
+        if editions != (self._taken.edition, self._taken.departures) or self._unregistered:
             async with self._following:
                 await self.mirror.store.patiently(self._take_up_changes, seen_by="control")
 
-    async def catch_up(self) -> None:
-        """Learns of all experiments and arms that there are by now. Raises `Unreachable`."""
+    async def catch_up(self, names: Collection[str] = ()) -> None:
+        """Learns of all experiments and arms that there are by now. Raises `Unreachable`.
+
+        Those of `names` that are new are created, if templates match them.
+        """
         await self.control.catch_up()
-        await self.follow_control()
+        await self.creator.create(names, self.clock())
         await self.mirror.store.patiently(self.mirror.refresh, seen_by="control")
+        # One that was reopened just as it was being freed has lost its roster.
+        known, rosters = self.control.state.experiments, self.mirror.rosters
+        self._unregistered.update(name for name in names if name in known and name not in rosters)
+        await self.follow_control()
+
+    def is_archived(self, name: str) -> bool:
+        """Whether its requests are answered without the ledger, and its feedback dropped."""
+        return name not in self.running and self.control.state.stage_of(name).state == "archived"
 
     async def _take_up_changes(self) -> None:
-        state, mirror = self.control.state, self.mirror
-        taken = state.edition, state.changed_experiments.count, state.changed_arms.count
-        names = state.changed_experiments.since(self._experiments_taken)
-        arms = state.changed_arms.since(self._arms_taken)
+        state, mirror, was = self.control.state, self.mirror, self._taken
+        counts = (
+            c.count for c in (state.changed_experiments, state.changed_arms, mirror.departures)
+        )
+        taken, unregistered = _Taken(state.edition, *counts), set(self._unregistered)
+        names = state.changed_experiments.since(was.experiments)
+        arms = state.changed_arms.since(was.arms)
+        departed = mirror.departures.since(was.departures)
         if names is None:
             names = list({**state.experiment_records, **self.experiments})
             if await mirror.catalog.count_archives() != len(state.archives):
                 await mirror.catalog.set_archives(dict(state.archives))
-        await sync_catalog(mirror, state, names)
+        names += unregistered
+        await sync_catalog(mirror, state, names, is_spare=self.logged_before is not None)
         changed = [state.get(ArmRecord, *key) or ArmRecord(*key, "") for key in arms or ()]
+        changed += (record for name in unregistered for record in state.records_of(name, ArmRecord))
         await apply_arm_changes(mirror, state.all_of(ArmRecord) if arms is None else changed)
-        for name in names:
+        await copy_listings(mirror, state, {record.experiment for record in changed})
+        for count, name in enumerate(names, 1):
             self._serve(name)
-        self._edition, self._experiments_taken, self._arms_taken = taken
+            if not count % _SERVED_AT_ONCE:
+                await asyncio.sleep(0)  # requests go first
+        for name in list(self.experiments) if departed is None else departed:
+            if (own := self.experiments.get(name)) and own.roster is not mirror.rosters.get(name):
+                self._serve(name)
+        self._taken = taken
+        self._unregistered -= unregistered
 
     def _serve(self, name: str) -> None:
-        state = self.control.state
+        state, old = self.control.state, self.experiments.get(name)
         record, roster = state.experiment_records.get(name), self.mirror.rosters.get(name)
-        self.running.pop(name, None)
-        if record and roster and (settings := state.settings_of(name)):
-            experiment = self.experiments[name] = ServedExperiment(record, settings, roster)
-            experiment.winner = state.stage_of(name).winner
-            # A rebuild must also make the open decisions of a retired experiment again.
-            if self.logged_before is not None or not record.retired:
-                self.running[name] = experiment
+        if running := self.running.pop(name, None):
+            self.windows -= Counter([running.record.windows[-1][1]])
+        if not (record and roster and (settings := state.settings_of(name))):
+            if old and self.mirror.numbered.get(old.number) is not old.roster:
+                del self.experiments[name]
+            return
+        experiment = self.experiments[name] = ServedExperiment(record, settings, roster)
+        self.mirror.touch(roster.number)
+        stage = state.stage_of(name)
+        if stage.state != "running":
+            experiment.winner = stage.winner
+            experiment.ends_at = stage.time + GRACE + experiment.longest_window_since(stage.time)
+        # A rebuild must also make the open decisions of a retired experiment again.
+        is_served = self.logged_before is not None or not record.retired
+        if is_served and (stage.state == "running" or stage.winner):
+            self.running[name] = experiment
+            self.windows[record.windows[-1][1]] += 1
 
     def without_erased(self, users: list[str | None]) -> list[str | None]:
         """The same list, if none of them was erased."""

@@ -80,6 +80,15 @@ class Evidence:
             return cells, cells[EXPOSURE]
         return cells, self._mature(cells, spread_of(cells[: SQUARES + 1].sum(axis=1))[0])[0]
 
+    def forget(self, arms: list[int]) -> None:
+        """Afterwards these rows are as those of new arms."""
+        self._grow(max(arms) + 1)
+        self.periods.cells[:, :, arms] = self._by_delay[:, arms] = 0.0
+        self._changed_at[arms] = -np.inf
+        for by_arm in self._estimates[:3]:
+            by_arm[arms] = 0.0
+        self._waiting = [rows[~np.isin(rows[:, Observed.ARM], arms)] for rows in self._waiting]
+
     def _grow(self, arms: int) -> None:
         more = arms - len(self._changed_at)
         if more > 0:

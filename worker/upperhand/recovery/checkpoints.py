@@ -7,7 +7,7 @@ The totals go on the models topic. A record on the control topic then says that 
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Self
 
 import msgspec
@@ -21,7 +21,7 @@ from upperhand.ledger.journal import COUNTERS, TALLIES, FacetSnapshot, Table
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
 from upperhand.ledger.session import Session
-from upperhand.store.ledger import QuietMoment
+from upperhand.store.ledger import LedgerStore, QuietMoment
 from upperhand.store.lifecycle import Periods
 from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.publisher import RecordSet
@@ -29,6 +29,7 @@ from upperhand.streaming.runs import Partition
 
 _KEY_PREFIX = b"totals/"
 _PART_BYTES = 500 * 1024
+_BYTES_AN_ARM = 1500  # at most
 _SHORTEST, _LONGEST = 5.0, 60.0
 # Large checkpoints are written less often, to average this many bytes a second.
 _BYTES_A_SECOND = 20_000
@@ -68,53 +69,79 @@ class _Part(msgspec.Struct, array_like=True):
 
 
 async def take_counts(
-    mirror: Mirror, now: int, unless: Mapping[str, object] = {}
+    mirror: Mirror, now: int, since: int = -1
 ) -> tuple[QuietMoment, list[FinalCounts]] | None:
-    """None while closing is under way. `unless` has signatures of counts that need no taking."""
+    """None while closing is under way. `since` is a `mirror.changes`, and leaves out the rest."""
     moment = await mirror.ledger.quiet_moment()
     if not moment or moment.closed_before != mirror.closed_before:
         return None
-    rosters = [r for r in mirror.rosters.values() if unless.get(r.name) != _signature(r)]
+    changed = map(mirror.numbered.get, mirror.changed_since(since))
+    rosters = [r for r in changed if r and r.number not in mirror.archived]
     taken = [FinalCounts.of(roster, moment, mirror.excluded) for roster in rosters]
     for roster, counts in zip(rosters, taken, strict=True):
-        roster.review(now)
+        if roster.reviewed_at != roster.changed_at:
+            roster.review(now)
         counts.evidence = roster.evidence.to_bytes()
         await asyncio.sleep(0)  # requests go first
     return moment, taken
 
 
-def _signature(roster: Roster) -> tuple[int, bytes]:
-    return roster.changed_at, roster.tallies.tobytes()
-
-
 async def read_counts(clients: KafkaClients) -> dict[str, FinalCounts]:
     """For each experiment, the latest of which the topic has every part."""
-    latest: dict[str, FinalCounts] = {}
+    latest: dict[bytes, FinalCounts] = {}
     parts: dict[str, dict[int, bytes]] = {}
     async with clients.reader() as reader:
         async for _, records in reader.scan_topic(clients.config.topics.models):
             for record in records:
-                if record.value and (record.key or b"").startswith(_KEY_PREFIX):
+                key = (record.key or b"").rpartition(b"/")[0]
+                if not record.value:
+                    latest.pop(key, None)
+                elif key.startswith(_KEY_PREFIX):
                     part = msgspec.msgpack.decode(record.value, type=_Part)
                     parts.setdefault(part.version, {})[part.number] = part.data
                     if len(parts[part.version]) == part.count:
                         data = b"".join(data for _, data in sorted(parts.pop(part.version).items()))
                         counts = msgspec.msgpack.decode(zstd.decompress(data), type=FinalCounts)
-                        if counts.time >= latest.get(counts.experiment, counts).time:
-                            latest[counts.experiment] = counts
-    return latest
+                        if counts.time >= latest.get(key, counts).time:
+                            latest[key] = counts
+    return {counts.experiment: counts for counts in latest.values()}
 
 
 def _records_of(counts: FinalCounts) -> list[tuple[bytes, bytes]]:
     data, version = bytes(zstd.compress(msgspec.msgpack.encode(counts), 1)), secrets.token_hex(8)
-    key, starts = xxh3_128_hexdigest(counts.experiment.encode()), range(0, len(data), _PART_BYTES)
+    starts = range(0, len(data), _PART_BYTES)
     return [
         (
-            _KEY_PREFIX + f"{key}/{number}".encode(),
+            _key_of(counts.experiment, number),
             msgspec.msgpack.encode(_Part(version, number, len(starts), data[at:][:_PART_BYTES])),
         )
         for number, at in enumerate(starts)
     ]
+
+
+def _key_of(experiment: str, part: int) -> bytes:
+    return _KEY_PREFIX + f"{xxh3_128_hexdigest(experiment.encode())}/{part}".encode()
+
+
+async def delete_counts(clients: KafkaClients, rosters: Sequence[Roster]) -> None:
+    """Of archived experiments. Deleting a part that never was does no harm."""
+    sizes = {r.name: _BYTES_AN_ARM * len(r.arms) * (1 + len(r.facets)) for r in rosters}
+    keys = [
+        _key_of(name, n) for name, size in sizes.items() for n in range(1 + size // _PART_BYTES)
+    ]
+    if keys:
+        async with clients.publisher() as publisher:
+            topic = clients.config.topics.models
+            await publisher.publish([RecordSet(topic, [None] * len(keys), keys, spread=0)])
+
+
+async def wait_for_delivery(ledger: LedgerStore) -> None:
+    """Of the entries that are in the outbox now."""
+    await ledger.clear_delivered()
+    waiting = await ledger.undelivered()
+    while not await ledger.is_delivered(waiting):
+        await asyncio.sleep(0.1)
+        await ledger.clear_delivered()
 
 
 def recall_sightings(checkpoint: Checkpoint, arrivals: Arrivals) -> None:
@@ -130,7 +157,8 @@ class Checkpointer:
         self._clients, self._arrivals = clients, arrivals
         self._session: Session | None = None
         self._last = Checkpoint()
-        self._written: dict[str, tuple[int, bytes]] = {}
+        self._written = -1
+        """The mirror's `changes` when they were last taken."""
         self._written_at = self._looked_at = -1
         """Positions in the journal."""
         self._next, self._every = 0.0, _SHORTEST
@@ -146,23 +174,19 @@ class Checkpointer:
         mirror, ledger = session.mirror, session.mirror.ledger
         # Another selector's checkpoint may have put older totals in the place of these.
         if session is not self._session or not await self._is_latest(session):
-            self._session, self._written, self._written_at = session, {}, -1
+            self._session, self._written, self._written_at = session, -1, -1
         if ledger.seen.journal == self._written_at or not mirror.closed_before:
             return
-        position = ledger.seen.journal
-        signatures = {name: _signature(roster) for name, roster in mirror.rosters.items()}
-        if not (taken := await take_counts(mirror, session.clock(), unless=self._written)):
+        position, changes = ledger.seen.journal, mirror.changes
+        if not (taken := await take_counts(mirror, session.clock(), since=self._written)):
             return
         # Until Kafka has the outbox's entries, only the ledger could publish them.
-        waiting = await ledger.undelivered()
-        while not await ledger.is_delivered(waiting):
-            await ledger.clear_delivered()
-            await asyncio.sleep(0.1)
+        await wait_for_delivery(ledger)
         await mirror.refresh()  # they left the outbox by delivery, and not with the ledger
 
         size = await self._publish(*taken)
-        self._written, self._written_at = signatures, position
-        longest = max((e.settings.window for e in session.running.values()), default=0)
+        self._written, self._written_at = changes, position
+        longest = max(session.windows, default=0) / 1000
         self._every = max(min(max(longest / 10, _SHORTEST), _LONGEST), size / _BYTES_A_SECOND)
         self._next = max(self._next, time.monotonic()) + self._every
 
@@ -172,7 +196,10 @@ class Checkpointer:
         return session.control.state.checkpoint == self._last
 
     async def _publish(self, moment: QuietMoment, taken: list[FinalCounts]) -> int:
-        config, records = self._clients.config, [r for c in taken for r in _records_of(c)]
+        config, records = self._clients.config, []
+        for counts in taken:
+            records += _records_of(counts)
+            await asyncio.sleep(0)  # requests go first
         keys, values = [key for key, _ in records], [value for _, value in records]
         async with self._clients.publisher() as publisher:
             await publisher.publish([RecordSet(config.topics.models, values, keys, spread=0)])

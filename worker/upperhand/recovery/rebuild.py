@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import numpy as np
 
 from upperhand.control.follower import ControlFollower
 from upperhand.control.records import Checkpoint, Exclusion, ExperimentRecord
+from upperhand.control.state import ControlState
 from upperhand.control.writer import write_control
 from upperhand.ledger.capacity import MEMORY_SHARE, Capacity
 from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
@@ -111,11 +113,10 @@ class Rebuild:
     async def _build(self, excluded: Periods, publisher: Publisher) -> tuple[Session, list[str]]:
         counts = await self._final_counts(excluded, publisher)
         records = self._control.state.experiment_records
+        counts = {name: own for name, own in counts.items() if name in records}
         catalog = {name: (records[name].scale, own.arms) for name, own in counts.items()}
         session = await spare.open_spare(self._store, self._control, self._clock, excluded, catalog)
         mirror = session.mirror
-        if not counts.keys() >= session.experiments.keys():
-            raise LedgerChanged
         session.logged_before = np.array([0, *(own.time for own in counts.values()), 0])
         for name, own in counts.items():
             closed, tallies = own.closed.read(COUNTERS), own.tallies.read(TALLIES)[0]
@@ -196,7 +197,7 @@ class Rebuild:
             await replay.match(read_through)
             if new.excluded == old.mirror.excluded:
                 try:
-                    _compare(totals, new)
+                    _compare(totals, new, self._control.state)
                 except WouldLower:
                     # A refund that came in meanwhile lowers a sum too.
                     if round_ + 1 < _MOST_ROUNDS:
@@ -267,9 +268,9 @@ def _first_counts(
     return FinalCounts(record.name, time, checkpoint.lead, left_out, [], *tables)
 
 
-def _compare(totals: dict[str, Rows], new: Mirror) -> None:
-    for name, old in totals.items():
-        roster = new.rosters.get(name)
+def _compare(totals: dict[str, Rows], new: Mirror, control: ControlState) -> None:
+    for name in filterfalse(control.is_freed, totals):
+        old, roster = totals[name], new.rosters.get(name)
         rebuilt = roster.totals.sum(axis=0) if roster else np.zeros_like(old)
         # A rating that was changed meanwhile can lower the sum.
         for counter in _COMPARED[: -1 if roster and roster.scale[0] == "rating" else None]:

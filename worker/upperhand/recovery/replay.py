@@ -11,6 +11,7 @@ import numpy as np
 
 from upperhand.inputs.arrivals import Arrivals
 from upperhand.inputs.decoding import Pile
+from upperhand.ledger.archived import archived_answers
 from upperhand.ledger.closing import close_due
 from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.events import NewEvents
@@ -50,8 +51,9 @@ class Replay:
         recall_sightings(session.control.state.checkpoint, self.arrivals)
         self._intake = Intake(clients.config, Chooser({}), self.arrivals)
         self._opened_from, self._read_from = {}, {}
-        for name, experiment in session.experiments.items():
-            time = counts[name].time
+        # An experiment that has started since the counts were taken is replayed whole.
+        for name in counts.keys() & session.experiments.keys():
+            experiment, time = session.experiments[name], counts[name].time
             opened = time - 3 * (experiment.longest_window_since(time) + CLOSING_STEP)
             self._opened_from[name], self._read_from[name] = opened, opened - counts[name].lead
         self._selections: Offsets = {}
@@ -90,13 +92,14 @@ class Replay:
     async def reopen_selections(self) -> None:
         """Those that were published since the last call."""
         ends = await self._reader.end_offsets(self._selections)
+        await self._session.catch_up()
         async for _, records in self._reader.scan(self._selections, ends):
             selections, opened_from = [], self._opened_from
             for selection in decode_selections(records):
                 opened = to_milliseconds(selection.time)
-                if selection.experiment in opened_from:
+                if selection.experiment in self._session.experiments:
                     self.newest_selection = max(self.newest_selection, opened)
-                    selections += [selection] * (opened >= opened_from[selection.experiment])
+                    selections += [selection] * (opened >= opened_from.get(selection.experiment, 0))
             await reopen(selections, self._session)
             await self._after_batch(len(records))
         self._selections = ends
@@ -112,6 +115,9 @@ class Replay:
         session, run = self._session, Run(records[0].offset, records[-1].offset + 1, records)
         await self._intake.decoder.fetch_schemas({partition: run})
         inbox = await self._intake.decode(session, {partition: run})
+        if answering and inbox.archived.messages:
+            control, topics = session.control.state, self._config.topics
+            await self._publisher.publish(archived_answers(inbox.archived, control, topics))
         pile: Pile[Any]
         for pile in inbox.requests, inbox.impressions, inbox.rewards:
             read_from = np.array([self._read_from.get(str(m.experiment), 0) for m in pile.messages])

@@ -33,7 +33,9 @@ async def open_spare(
     """Call it under `lifecycle.building`. The `catalog`'s experiments and arms keep their order."""
     mirror = await Mirror.load(store, await lifecycle.create_spare(store, excluded, closed_before))
     await mirror.register({name: scale for name, (scale, _) in catalog.items()})
-    await mirror.register_arms({mirror.rosters[name]: arms for name, (_, arms) in catalog.items()})
+    for name, (_, arms) in catalog.items():
+        await mirror.catalog.register_arms(mirror.rosters[name], arms, in_order=True)
+    await mirror.refresh()
     # What was acknowledged must all come back, so nothing is refused.
     session = Session(mirror, control, clock, Capacity(NEVER, heeds_maxmemory=False))
     session.logged_before = np.zeros(1, np.int64)

@@ -55,7 +55,7 @@ class Stored(NamedTuple):
 
 
 async def read_stored(store: Store, only: str | None = None) -> Stored:
-    if mirror := await Mirror.load_if_any(store):
+    if mirror := await Mirror.load_if_any(store, only=only):
         listings = await mirror.catalog.listings(Listing, only)
         archives = await mirror.catalog.archives(Archive, only)
         freed = {name: archive for name, archive in archives.items() if name not in listings}
@@ -126,4 +126,5 @@ def _arms(roster: Roster, experiment: Experiment, now: int) -> dict[str, dict[st
     return {
         arm: dict(zip(columns, row, strict=True))
         for arm, row in zip(roster.arms, rows, strict=True)
+        if arm
     }

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from upperhand import metrics
 from upperhand.config import Config
+from upperhand.ledger.archived import archived_answers
 from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.intake import Intake
 from upperhand.ledger.partitions import partition_name
@@ -52,6 +53,8 @@ class Agent:
         """Decode, choose, commit, publish. Returning acknowledges."""
         session, moves = fences.session, fences.moves(runs)
         inbox = await self._intake.decode(session, runs)
+        if answers := archived_answers(inbox.archived, session.control.state, self._topics):
+            await self._publisher.publish_patiently(answers)
         new, envelope = await self._intake.draft(session, inbox)
 
         named = {partition_name(partition): move for partition, move in moves.items()}

@@ -1,19 +1,23 @@
 """The metrics that are read from Redis."""
 
+import asyncio
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import get_args
 
+import numpy as np
+
 from upperhand import metrics
 from upperhand.config import Config
+from upperhand.control.records import Stage
 from upperhand.inputs.checks import Cause
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.journal import Tally
-from upperhand.ledger.output import REASONS
 from upperhand.ledger.session import Session
 from upperhand.metrics import ARM_SERIES, OTHER_ARMS, Sample
 from upperhand.policies import Counter, Statistics, Totals, summarise
 from upperhand.runtime.health import health
+from upperhand.selector.counting import watched
 from upperhand.selector.metric_gauges import MetricGauges
 from upperhand.selector.model_loader import ModelLoader
 from upperhand.streaming.runs import Partition
@@ -31,9 +35,9 @@ class Gauges:
     def __init__(self, config: Config, loader: ModelLoader) -> None:
         self._topics, self._loader = config.input_topics, loader
         self._plain: list[Sample] = []
-        self._arms: list[tuple[ServedExperiment, list[str], Statistics, Totals]] = []
+        self._arms: list[tuple[ServedExperiment, dict[str, int], Statistics, Totals]] = []
         self._named: list[MetricGauges] = []
-        self._started: set[str] = set()
+        self._most = config.http.metric_experiments
         self._first_scrape = 0
         # Prometheus cannot see the step with which a series begins, so alerts would miss it.
         for cause in get_args(Cause):
@@ -49,9 +53,17 @@ class Gauges:
         now = session.clock()
         self._first_scrape = self._first_scrape or now
         delay = (now - (session.mirror.closed_before or self._first_scrape)) / 1000
-        self._plain, self._arms, self._named = [(metrics.CLOSING_DELAY, (), delay)], [], []
-        for name, experiment in session.running.items():
-            self._start_counters(name)
+        # Another scrape's thread may still be reading the last ones.
+        plain: list[Sample] = [(metrics.CLOSING_DELAY, (), delay)]
+        all_arms, named = [], []
+        self.watch(session)
+        shown = [session.running[name] for name in watched.names if name in session.running]
+        plain += _totals(session, shown)
+        most_arms = (
+            ARM_SERIES if len(shown) <= metrics.FEW_EXPERIMENTS else metrics.FEWER_ARM_SERIES
+        )
+        for experiment in shown:
+            name = experiment.name
             served, roster = self._loader.models.get(name), experiment.roster
             figures = {
                 metrics.OPEN: roster.tally(Tally.OPEN),
@@ -61,25 +73,25 @@ class Gauges:
                 metrics.WINDOW: experiment.settings.window,
                 metrics.SERVING_MODEL: served.version if served else 0,
             }
-            self._plain += [(metric, (name,), value) for metric, value in figures.items()]
+            plain += [(metric, (name,), value) for metric, value in figures.items()]
             experiment.update()
-            roster.review(now)
+            if roster.reviewed_at != roster.changed_at:
+                roster.review(now)
+            arms = {arm: row for row, arm in enumerate(roster.arms[:most_arms]) if arm}
             # In a sticky experiment the statistics count users, and only the totals are exact.
             statistics, totals = deepcopy(experiment.statistics), roster.totals.copy()
-            self._arms.append((experiment, roster.arms[:ARM_SERIES], statistics, totals))
+            all_arms.append((experiment, arms, statistics, totals))
             if experiment.settings.metrics:
-                self._named.append(MetricGauges(experiment, session.control.state))
+                named.append(MetricGauges(experiment, arms, session.control.state))
+            await asyncio.sleep(0)  # requests go first
         if memory := await session.mirror.store.memory_if_told():
-            self._plain.append((metrics.REDIS_MEMORY, (), memory[0]))
-            self._plain.append((metrics.REDIS_MAX_MEMORY, (), memory[1]))
+            plain.append((metrics.REDIS_MEMORY, (), memory[0]))
+            plain.append((metrics.REDIS_MAX_MEMORY, (), memory[1]))
+        self._plain, self._arms, self._named = plain, all_arms, named
 
-    def _start_counters(self, experiment: str) -> None:
-        if experiment not in self._started:
-            self._started.add(experiment)
-            for counter in metrics.REQUESTS, metrics.IMPRESSIONS, metrics.REWARDS:
-                counter.labels(experiment)
-            for reason in REASONS:
-                metrics.FALLBACKS.labels(experiment, reason)
+    def watch(self, session: Session) -> None:
+        """Chooses the experiments that have series of their own."""
+        watched.update(session.control.state, self._most)
 
     def samples(self) -> Iterator[Sample]:
         yield from self._plain
@@ -90,14 +102,30 @@ class Gauges:
             yield from named.samples()
 
 
+def _totals(session: Session, shown: list[ServedExperiment]) -> Iterator[Sample]:
+    """The number of experiments, and what those with no series of their own hold in Redis."""
+    state, tallies = session.control.state, session.mirror.tallies
+    stages = [stage.state for stage in state.all_of(Stage) if stage.experiment in state.experiments]
+    concluded, ending = stages.count("concluded"), stages.count("archived")
+    freed = len(state.archives) - len(state.archives.keys() & state.experiment_records.keys())
+    yield metrics.EXPERIMENTS, ("running",), len(state.experiments) - concluded - ending
+    yield metrics.EXPERIMENTS, ("concluded",), concluded
+    yield metrics.EXPERIMENTS, ("archived",), freed + ending
+    if len(session.running) > len(shown):
+        others = tallies.sum(axis=0) - tallies[[e.number for e in shown]].sum(axis=0)
+        yield metrics.OPEN, (metrics.OTHER_EXPERIMENTS,), others[Tally.OPEN]
+        yield metrics.WAITING, (metrics.OTHER_EXPERIMENTS,), others[Tally.WAITING]
+
+
 def _arm_samples(
-    experiment: ServedExperiment, arms: list[str], statistics: Statistics, totals: Totals
+    experiment: ServedExperiment, arms: dict[str, int], statistics: Statistics, totals: Totals
 ) -> Iterator[Sample]:
     summary = summarise(experiment.rules, statistics)
     columns = {metric: totals[:, counter] for metric, counter in _COUNTERS.items()}
-    if len(totals) > len(arms):
+    rows = list(arms.values())
+    if len(experiment.roster.numbers) > len(arms):
         for metric, column in columns.items():
-            yield metric, (experiment.name, OTHER_ARMS), column[len(arms) :].sum()
+            yield metric, (experiment.name, OTHER_ARMS), np.delete(column, rows).sum()
     columns |= {
         metrics.ARM_MEAN: summary.mean,
         metrics.ARM_LOW: summary.low,
@@ -106,5 +134,5 @@ def _arm_samples(
         metrics.ARM_IN_PLAY: statistics.in_play.astype(float),
     }
     for metric, column in columns.items():
-        for arm, value in zip(arms, column[: len(arms)].tolist(), strict=True):
+        for arm, value in zip(arms, column[rows].tolist(), strict=True):
             yield metric, (experiment.name, arm), value

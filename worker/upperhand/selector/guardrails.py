@@ -14,6 +14,7 @@ from upperhand.control.changes import new_change
 from upperhand.control.records import ArmRecord
 from upperhand.control.stages import write_changes
 from upperhand.evaluation.guardrails import Harm
+from upperhand.ledger.backlog import Backlog
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.guardrails import harms_of, pauses_of
 from upperhand.ledger.session import Session
@@ -33,16 +34,25 @@ class Guardrails:
 
     def __init__(self, upkeep: Upkeep) -> None:
         self._upkeep = upkeep
+        self._changed: Backlog | None = None
+        self._made_for: tuple[Session, bool] | None = None
         self._tested: WeakKeyDictionary[ServedExperiment, tuple[object, int]] = WeakKeyDictionary()
 
     async def watch(self, session: Session) -> None:
         await session.follow_control()
-        guarded = [e for e in session.running.values() if e.settings.metrics and not e.winner]
-        for experiment in guarded:
-            roster, now = experiment.roster, session.clock()
+        if not self._changed or self._made_for != (session, self._upkeep.is_leader):
+            self._changed = Backlog(session.mirror)
+            self._made_for = session, self._upkeep.is_leader
+        async for roster in self._changed.some():
+            experiment, now = session.running.get(roster.name), session.clock()
+            if not experiment or not experiment.settings.metrics or experiment.winner:
+                continue
             seen = roster.changed_at, roster.edition, self._upkeep.is_leader
             seen_before, last = self._tested.get(experiment, (None, 0))
-            if seen == seen_before or abs(now - last) < 1000 * len(roster.arms) // _ARMS_A_SECOND:
+            if seen == seen_before:
+                continue
+            self._changed.add(roster)  # until a round finds it tested
+            if abs(now - last) < 1000 * len(roster.arms) // _ARMS_A_SECOND:
                 continue
             # Other chores report an outage. The arm is still harmful in the next round.
             with suppress(Unreachable, TimeoutError):
@@ -50,7 +60,6 @@ class Guardrails:
                     async with asyncio.timeout(_PAUSE_WITHIN):
                         await _pause(session, experiment.name)
                 self._tested[experiment] = seen, now
-            await asyncio.sleep(0)  # requests go first
 
 
 def _test(session: Session, experiment: ServedExperiment) -> tuple[str, Harm] | None:
@@ -62,7 +71,9 @@ def _test(session: Session, experiment: ServedExperiment) -> tuple[str, Harm] | 
     harms = harms_of(roster, settings, pauses_of(session.control.state, experiment.name))
     if settings.floor is None:
         floor = max((harm.floor for harm in harms.values()), default=0.0)
-        experiment.rules = replace(experiment.rules, floor=floor or None)
+        experiment.rules = replace(
+            experiment.rules, floor=max(floor, roster.rules.floor or 0.0) or None
+        )
     sure = [(name, harm) for name, harm in harms.items() if harm.certainty.max() >= 1]
     return max(sure, key=lambda found: found[1].certainty.max(), default=None)
 

@@ -15,9 +15,12 @@ from upperhand.policies import Counter, summarise
 class MetricGauges:
     """It copies a reviewed roster's figures, so that `samples` may run in a scrape's thread."""
 
-    def __init__(self, experiment: ServedExperiment, control: ControlState) -> None:
+    def __init__(
+        self, experiment: ServedExperiment, arms: dict[str, int], control: ControlState
+    ) -> None:
+        """`arms` has the row of each arm that has series of its own."""
         roster, settings = experiment.roster, experiment.settings
-        self._name, self._arms = experiment.name, roster.arms[:ARM_SERIES]
+        self._name, self._arms = experiment.name, arms
         self._copies = {
             name: (
                 roster.metric_rules[metric_code(name)],
@@ -42,5 +45,5 @@ class MetricGauges:
                 metrics.METRIC_HIGH: summary.high,
             }
             for series, column in columns.items():
-                for arm, value in zip(self._arms, column.tolist(), strict=False):
-                    yield series, (self._name, arm, name), value
+                for arm, row in self._arms.items():
+                    yield series, (self._name, arm, name), float(column[row])

@@ -24,7 +24,7 @@ class ModelLoader:
         store = session.mirror.store
         models = Models(store)
         serving = await store.patiently(models.serving, "models")
-        for name in self._loaded.keys() - serving.keys():
+        for name in [n for n in self._loaded if n not in serving or session.is_archived(n)]:
             del self._loaded[name]
             self.models.pop(name, None)
         for name, wanted in serving.items():

@@ -3,12 +3,15 @@
 import asyncio
 import time
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from upperhand.control.seeding import retire_experiments, seed_experiments
+from upperhand.ledger.backlog import Backlog
 from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.roster import Roster
 from upperhand.ledger.session import Session
 from upperhand.recovery.checkpoints import Checkpointer
 from upperhand.runtime.errors import Unreachable
@@ -18,6 +21,8 @@ from upperhand.streaming.clients import KafkaClients
 # A large experiment is reviewed less often, as its arms and this many a second allow.
 _ARMS_A_SECOND = 20_000
 _COMPACT_EVERY, _COMPACT_AFTER_BYTES = 10.0, 1 << 20
+# With thousands of busy experiments, a compaction is followed by this many times its length.
+_COMPACTION_REST, _LONGEST_REST = 9, 120.0
 # After an outage selectors announce themselves one by one, so agreement must last to count.
 _AGREEMENT_LASTS = 10.0
 _CHECKPOINT_WITHIN = 20.0
@@ -32,9 +37,10 @@ class Upkeep:
         settings = {name: own.model_dump(mode="json") for name, own in sorted(self._file.items())}
         self._digest = xxh3_64_hexdigest(msgspec.json.encode(settings))
         self.is_leader = self._all_agree = False
-        self._agreed_since = self._compacted_at = time.monotonic()
+        self._agreed_since = self._compacted_at = self._rests_until = time.monotonic()
         self._enforced_edition = self._seen_edition = -1
-        self._reviewed: dict[str, tuple[int, int]] = {}
+        self._reviewed = WeakKeyDictionary[Roster, int]()
+        self._unreviewed: Backlog | None = None
 
     async def start(self, session: Session) -> None:
         """A selector that starts puts its file into force, and retires the rest if it is alone."""
@@ -56,27 +62,33 @@ class Upkeep:
     async def review(self, session: Session) -> None:
         await session.follow_control()
         await session.mirror.freshen("review")
-        for experiment in list(session.running.values()):
-            roster, now = experiment.roster, session.clock()
-            position, last = self._reviewed.get(roster.name, (-1, 0))
-            is_due = abs(now - last) >= 1000 * len(roster.arms) / _ARMS_A_SECOND
-            if is_due and (position != roster.changed_at or experiment.rules.half_life):
-                roster.review(now)
-                self._reviewed[roster.name] = roster.changed_at, now
-                await asyncio.sleep(0)  # requests go first
+        if not self._unreviewed or self._unreviewed.mirror is not session.mirror:
+            self._unreviewed = Backlog(session.mirror)
+        async for roster in self._unreviewed.some():
+            now = session.clock()
+            is_stale = roster.reviewed_at != roster.changed_at or roster.rules.half_life
+            if is_stale and roster.name in session.running:
+                pause = 1000 * len(roster.arms) / _ARMS_A_SECOND
+                if is_due := abs(now - self._reviewed.get(roster, 0)) >= pause:
+                    roster.review(now)
+                    self._reviewed[roster] = now
+                if roster.rules.half_life or not is_due:
+                    self._unreviewed.add(roster)
 
     async def compact(self, session: Session) -> None:
-        mirror = session.mirror
-        is_due = time.monotonic() - self._compacted_at > _COMPACT_EVERY
-        size = mirror.bytes_since_compaction
-        if self.is_leader and size and (is_due or size > _COMPACT_AFTER_BYTES):
+        mirror, started = session.mirror, time.monotonic()
+        is_due = started - self._compacted_at > _COMPACT_EVERY
+        size, has_rested = mirror.bytes_since_compaction, started > self._rests_until
+        if self.is_leader and size and has_rested and (is_due or size > _COMPACT_AFTER_BYTES):
             await mirror.store.patiently(lambda: mirror.compact(session.clock()), "compaction")
             self._compacted_at = time.monotonic()
+            rest = _COMPACTION_REST * (self._compacted_at - started)
+            self._rests_until = self._compacted_at + min(rest, _LONGEST_REST)
 
     async def checkpoint(self, session: Session) -> None:
         # Other chores report an outage, and an older checkpoint only makes a rebuild longer.
         with suppress(Unreachable, TimeoutError), session.mirror.store.reaching():
-            async with asyncio.timeout(_CHECKPOINT_WITHIN):
+            async with asyncio.timeout(_CHECKPOINT_WITHIN + len(session.running) / 100):
                 if self.is_leader:
                     await self._checkpointer.write_if_due(session)
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from upperhand import metrics
+from upperhand.admin.rules import Rules
 from upperhand.config import Config
 from upperhand.control.follower import ControlFollower
 from upperhand.inputs.starts import record_starts
@@ -13,7 +14,8 @@ from upperhand.ledger import step
 from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.session import Session
 from upperhand.ledger.tickets import ensure_ticket_key
-from upperhand.policies import warm_up
+from upperhand.ledger.user_states import Sweeper
+from upperhand.policies import warm_up, warm_up_slates
 from upperhand.recovery.checkpoints import Checkpointer, recall_sightings
 from upperhand.recovery.startup import check_eviction
 from upperhand.recovery.supervisor import Supervisor
@@ -53,15 +55,17 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
     """Until cancelled."""
     check_exposure(config)
     clients, topics = KafkaClients(config), config.input_topics
-    policies = {
-        experiment.policy for experiment in (config.experiments | config.templates).values()
-    }
+    in_file = [*config.experiments.values(), *config.templates.values()]
+    # An experiment that is made by hand most likely has the default policy.
+    policies = {experiment.policy for experiment in in_file} or {"ucb"}
     async with contextlib.AsyncExitStack() as stack:
         store = await stack.enter_async_context(Store(config))
         await check_eviction(store)
         await clients.ensure_topics()
         await asyncio.to_thread(warm_up, policies, eligibility=False, personal=False)
         await asyncio.to_thread(step.warm_up)
+        if any(experiment.slate for experiment in in_file):
+            await asyncio.to_thread(warm_up_slates, policies)
         control = await stack.enter_async_context(ControlFollower(clients))
         clock = await stack.enter_async_context(clients.clock())
         publisher = await stack.enter_async_context(clients.publisher())
@@ -89,6 +93,7 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
                 pass
 
         gauges = Gauges(config, loader)
+        gauges.watch(supervisor.session)
         metrics.SELECTOR.register(metrics.SharedCollector(gauges.samples))
         backend = HttpBackend(supervisor, batcher, forwarder)
         tracker = Tracker(config.topics, supervisor, backend)
@@ -126,11 +131,18 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             _every(1.0, "presence", upkeep.announce, supervisor),
             _every(1.0, "review", upkeep.review, supervisor),
             _every(1.0, "guardrail", Guardrails(upkeep).watch, supervisor),
+            _every(1.0, "rules", Rules(clients, upkeep).apply, supervisor),
+            _every(1.0, "users", Sweeper().sweep, supervisor),
             _every(1.0, "compaction", upkeep.compact, supervisor),
             _every(1.0, "checkpoint", upkeep.checkpoint, supervisor),
             _every(1.0, "configuration", upkeep.keep_file_in_force, supervisor),
-            asyncio.to_thread(warm_up, policies),
+            asyncio.to_thread(_warm_up_the_rest, policies),
         )
+
+
+def _warm_up_the_rest(policies: set[str]) -> None:
+    warm_up(policies)
+    warm_up_slates(policies)
 
 
 async def _once(chore: Callable[[Session], Awaitable[None]], supervisor: Supervisor) -> bool:

@@ -47,7 +47,7 @@ async def serve(clients: KafkaClients, overwrite_settings: bool) -> None:
             await seed_experiments(
                 clients, follower, config.experiments, clock(), overwrite_settings
             )
-            gauges.start(follower.state.experiments)
+            gauges.start(follower.state, config.http.metric_experiments)
             log.info("keeping the log; HTTP on %s", config.http.trainer_bind)
             run_app = partial(_run_app, clients, follower, store, clock)
             await run_together(

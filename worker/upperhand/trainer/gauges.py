@@ -1,6 +1,6 @@
 """Sets the trainer's metrics from the stored history, so that they survive a restart."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import get_args
 
 from prometheus_client import Gauge
@@ -8,29 +8,31 @@ from prometheus_client import Gauge
 from upperhand import metrics
 from upperhand.control.records import TrainingResult
 from upperhand.control.state import ControlState
+from upperhand.control.watched import Watched
 
 Series = tuple[Gauge, tuple[str, ...]]
 
 _shown: dict[Series, float] = {}
 
 
-def start(experiments: Iterable[str]) -> None:
+watched = Watched(
+    {metrics.LOGGED: [()], metrics.TRAININGS: [(result,) for result in get_args(TrainingResult)]}
+)
+
+
+def start(control: ControlState, most: int) -> None:
     """Counters start at zero, or Prometheus would miss their first step."""
     for cause in ("deleted", "unusable"):
         metrics.UNLOGGED.labels(cause)
-    for name in experiments:
-        metrics.LOGGED.labels(name)
-        for result in get_args(TrainingResult):
-            metrics.TRAININGS.labels(name, result)
+    watched.update(control, most)
 
 
 def count(name: str, result: TrainingResult) -> None:
-    metrics.TRAININGS.labels(name, result).inc()
+    metrics.TRAININGS.labels(watched.label(name), result).inc()
 
 
 def show(control: ControlState, owned: Collection[str], found_unchanged: Mapping[str, int]) -> None:
     """Series of experiments that went to another trainer are removed."""
-    start(name for name in owned if (metrics.RETRAIN_EVERY, (name,)) not in _shown)
     values: dict[Series, float | None] = {}
     for name in owned:
         history = control.history(name)

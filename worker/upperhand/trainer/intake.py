@@ -19,6 +19,7 @@ from upperhand.streaming.publisher import Publisher, spread_of
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Run
 from upperhand.streaming.table import Moved, Table
+from upperhand.trainer import gauges
 from upperhand.trainer.partition import LogPartition
 from upperhand.trainer.upkeep import Upkeep
 
@@ -143,4 +144,4 @@ class Intake:
             )
             metrics.UNLOGGED.labels("unusable").inc(len(unusable))
         for experiment in tables.keys() & self._follower.state.experiments.keys():
-            metrics.LOGGED.labels(experiment).inc(len(tables[experiment]))
+            metrics.LOGGED.labels(gauges.watched.label(experiment)).inc(len(tables[experiment]))

@@ -35,6 +35,7 @@ from upperhand.trainer.partition import LogPartition
 from upperhand.trainer.process import TrainingProcess
 
 MOST_ATTEMPTS = 2
+_LOOKS_A_ROUND = 500
 _QUIET, _LONGEST_WAIT = 3_000, 60_000
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ class Scheduler:
         self._registry, self._intake, self._process, self._clock = registry, intake, process, clock
         self._refreshing = asyncio.Lock()
         self._found_unchanged: dict[str, int] = {}
+        self._changes_taken, self._turns = -1, list[str]()
         self._due: dict[str, _Due] = {}
         self._own_attempts: dict[str, TrainingAttempt] = {}
 
@@ -90,13 +92,14 @@ class Scheduler:
         async with self._refreshing:
             if not await patiently(self._registry.is_reconciled):
                 await patiently(self._registry.reconcile)
-        owned = [name for name in self._control.experiments if self._intake.home(name)]
+        gauges.start(self._control, self._clients.config.http.metric_experiments)
+        owned = list(filter(self._intake.home, gauges.watched.names))
         gauges.show(self._control, owned, self._found_unchanged)
 
     async def train_those_due(self) -> None:
         """The longest wait goes first, so a run that took the trainer down is repeated last."""
         experiments, others_wait = self._control.experiments, False
-        for name in sorted(experiments, key=lambda name: self._control.history(name).last_start):
+        for name in sorted(self._to_look_at(), key=lambda n: self._control.history(n).last_start):
             if others_wait and self._control.history(name).unfinished_attempts:
                 continue
             try:
@@ -107,6 +110,22 @@ class Scheduler:
             except (Moved, Unreachable):
                 await self._process.stop()
             others_wait |= name in self._due
+
+    def _to_look_at(self) -> list[str]:
+        """Those that are due or have changed, and the next few in turn of the rest."""
+        control = self._control
+        changed = control.changed_models.since(self._changes_taken)
+        self._changes_taken = control.changed_models.count
+        if not self._turns:
+            self._turns = list(control.experiments)
+            self._found_unchanged = {
+                n: t for n, t in self._found_unchanged.items() if n in control.experiments
+            }
+            self._own_attempts = {
+                n: a for n, a in self._own_attempts.items() if n in control.experiments
+            }
+        turn, self._turns = self._turns[:_LOOKS_A_ROUND], self._turns[_LOOKS_A_ROUND:]
+        return list(dict.fromkeys([*turn, *self._due, *(changed or ())]))
 
     async def _is_ready(self, name: str) -> bool:
         """Due, and the table has every outcome that Kafka had by then."""
@@ -197,6 +216,8 @@ class Scheduler:
         seconds = (self._clock() - started) / 1000
         version = await patiently(lambda: self._store(name, started, findings, model))
         await patiently(self._follower.catch_up)
+        if self._control.is_freed(name):
+            return  # its records would never be deleted
         history = self._control.history(name)
         before, failed = history.run, findings.result == "failed"
         if before and before.time > started and self._own_attempts.get(name) != history.attempt:

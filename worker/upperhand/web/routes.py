@@ -82,7 +82,8 @@ class _Route(Generic[M]):
             await self._backend.check(messages)
         except Unusable as error:
             where = f" - at `$[{error.place}]`" if many else ""
-            raise Refused(400, f"{error}{where}") from None
+            status = 429 if error.cause == "too_many_experiments" else 400
+            raise Refused(status, f"{error}{where}") from None
         answers = await self._use(messages)
         if answers is None:
             return 202, {"accepted": len(messages)}

@@ -94,8 +94,8 @@ async def _copy(
     for number, was in rosters.items():
         roster, imported = mirror.numbered[number], control.state.imports.get(was.name)
         was.tallies[Tally.IMPORTS] = bool(imported and f"added:{imported.mark}" in state)
-        for arm, arm_state in was.states.items():
-            await mirror.catalog.set_arm_state(number, arm, arm_state)
+        states = {arm: (roster.place(arm), was.place(arm)) for arm in was.states}
+        await mirror.catalog.replace_states(roster, states)
         # The judge has counted the open decisions again, and the rest of the totals is final.
         closed = was.totals - roster.totals[: len(was.arms)]
         await spare.add_final_counts(mirror, roster, closed, was.tallies)
