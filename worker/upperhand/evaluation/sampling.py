@@ -69,7 +69,7 @@ class _Sampler:
         """For a lift. Its interval depends on the smaller group, which gets up to half the rows."""
         sizes = np.array([self._drawn - self._held, self._held])
         rooms = np.maximum(MOST_ROWS / 2, MOST_ROWS - sizes[::-1]) * sizes.all()
-        policy, holdout = rooms / np.maximum(sizes, 1)
+        policy, holdout = map(float, rooms / np.maximum(sizes, 1))
 
         def shares(part: pa.Table) -> Floats:
             drawn, held = _groups(part)

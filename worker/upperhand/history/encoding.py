@@ -22,7 +22,8 @@ def encode_outcomes(experiment: str, rows: pa.Table) -> list[bytes]:
     for batch in rows.to_batches(_ROWS_AT_ONCE):
         cells = _cells(batch) | {"experiment": repeat(experiment), "imported": repeat(True)}
         outcome = _outcome_with(frozenset(cells))
-        messages += map(_encode, map(outcome, *map(cells.__getitem__, outcome.__struct_fields__)))
+        columns: list[Any] = [cells[name] for name in outcome.__struct_fields__]
+        messages += map(_encode, map(outcome, *columns))
     return messages
 
 

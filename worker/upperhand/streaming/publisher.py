@@ -207,7 +207,8 @@ def _batches(record_sets: list[RecordSet], codec: int) -> Iterator[Any]:
         values += record_set.values
         keys += record_set.keys or [None] * len(record_set.values)
         headers += record_set.headers or [[]] * len(record_set.values)
-    done, columns = 0, (keys, values, headers)
+    done = 0
+    columns: list[list[Any]] = [keys, values, headers]
     unread: list[Iterator[Any]] = [islice(column, 1, None) for column in columns]
     while done < len(values):
         batch = BatchBuilder(BATCH_BYTES, codec)
