@@ -20,7 +20,7 @@ from aiohttp import web
 sys.path.insert(0, str(Path(__file__).parents[1] / "clients/python"))
 from upperhand_client import AsyncClient, Client
 
-ROUNDS, CALLS = 15, 200
+ROUNDS, CALLS = 40, 100
 OPTIONS = {"user": "u1", "context": {"country": "NL", "device": "phone", "cart": 41.5}}
 SELECTION = {"experiment": "banner", "id": str(uuid.uuid4()), "arm": "b", "propensity": 0.25}
 SELECTION |= {"policy": "ucb", "time": "2027-01-02T08:05:22.515000Z", "user": "u1", "eligible": 4}

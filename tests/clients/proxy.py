@@ -15,7 +15,8 @@ class Proxy:
     """`mishaps[route]` lists what happens to that route's next calls, one word a call:
 
     `lose` passes the call on and hangs up; `stall` passes it on and never answers; `hold` keeps it
-    until `release`, and answers 504; `trickle` answers a byte at a time; a number is a status.
+    until `release`, and answers 504; `trickle` answers a byte at a time; a number is a status,
+    and a dictionary is an answer.
     """
 
     def __init__(self, target):
@@ -67,6 +68,8 @@ class Proxy:
         self.calls.append((route, json.loads(body)))
         if isinstance(mishap, int):
             return web.Response(status=mishap, text="<h1>A proxy's own page</h1>")
+        if isinstance(mishap, dict):
+            return web.json_response(json.loads(body) | mishap)
         if mishap == "trickle":
             return await self._trickle(call)
         response = await self._pass_on(*sent)

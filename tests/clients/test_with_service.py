@@ -17,6 +17,10 @@ EXPERIMENTS = {
     "email": CLICKS | {"count_on": "selection"},
     "basket": AMOUNTS,
     "stars": CLICKS | {"reward_type": "rating", "min": 1, "max": 5},
+    "shelf": CLICKS | {"slate": 3},
+    "checkout": AMOUNTS
+    | {"rewards_by": "user", "baseline": "request", "holdout": 1, "context": True}
+    | {"metrics": {"unsubscribe": {"better": "lower"}}},
     "marker": CLICKS,
 }
 
@@ -182,6 +186,19 @@ def test_with_no_arm_to_offer_the_fallback_is_shown_and_nothing_is_reported(clie
     assert len(proxy.calls) == 1
 
 
+def test_a_sticky_user_whose_arm_cannot_be_looked_up_gets_the_fallback(client, proxy, gains):
+    gained, proxy.mishaps["select"] = gains("banner"), [{"arm": None, "reason": "unavailable"}]
+    client.reward(client.select("banner", user="u1", fallback="a"))
+    assert gained(client) == {"a": (1, 1)}
+
+
+@pytest.mark.parametrize("reason", ["overloaded", "concluded"])
+def test_nothing_is_reported_for_an_arm_that_has_no_decision(client, proxy, reason):
+    proxy.mishaps["select"] = [{"arm": "b", "reason": reason}]
+    client.reward(decision := client.select("banner", fallback="a"))
+    assert (decision.arm, client.flush(), len(proxy.calls)) == ("b", True, 1)
+
+
 def test_amounts_count_once_through_lost_answers_and_errors(client, proxy, gains):
     gained, proxy.mishaps["rewards"] = gains("basket"), ["lose", 503, "lose"]
     decision = client.select("basket", arms=["c"])
@@ -245,3 +262,50 @@ def test_a_ranking_lists_the_eligible_arms_best_first(client):
     assert {entry.arm for entry in arms} == {"b", "c"}
     assert arms[0].score >= arms[1].score
     assert client.rank("banner", count=1).model is None
+
+
+def test_a_slate_counts_the_places_that_were_shown(client, gains):
+    gained, shelf = gains("shelf"), client.select("shelf", count=2)
+    first, second = shelf.slate
+    client.impression(shelf, positions=[1])
+    client.reward(shelf, arm=second)
+    assert gained(client) == {first: (1, 0), second: (1, 1)}
+
+
+@pytest.mark.parametrize("place", [{"position": 2}, {"arm": "a"}], ids=["position", "arm"])
+def test_a_fallback_slate_replaces_one_that_came_late(client, proxy, gains, place):
+    gained, proxy.mishaps["select"] = gains("shelf"), ["hold"]
+    shelf = client.select("shelf", exclude=["a"], fallback=["c", "a", "b"])
+    assert len(proxy.release()["slate"]) == 2
+    client.reward(shelf, **place)
+    assert gained(client) == {"a": (1, 1)}
+    client.impression(shelf)
+    assert gained(client) == {"a": (1, 1), "b": (1, 0), "c": (1, 0)}
+
+
+def test_rewards_by_user_refunds_and_metrics_reach_the_default_in_shadow_mode(
+    client, proxy, service, gains
+):
+    def unsubscribed():
+        return service.status("checkout")["arms"]["c"]["metrics"]["unsubscribe"]["sum"]
+
+    gained, before, user = gains("checkout"), unsubscribed(), uuid.uuid4().hex
+    decision = client.select("checkout", user=user, default="c", context={"tags": ["new"]})
+    assert (decision.arm, decision.selection["holdout"]) == ("c", True)
+    proxy.mishaps["rewards"] = ["lose"]
+    client.reward_user("checkout", user, 30)
+    client.reward_user("checkout", user, -10)
+    client.reward(decision, metric="unsubscribe")
+    # A reward by user is matched a moment after it has been read.
+    eventually(lambda: gained(client) == {"c": (1, 20)})
+    assert unsubscribed() == before + 1
+
+
+def test_a_fallback_keeps_its_user_and_context(client, proxy, service, gains):
+    gained, proxy.mishaps["select"], user = gains("checkout"), [502], uuid.uuid4().hex
+    client.impression(client.select("checkout", user=user, context={"cart": 2.5}, default="a"))
+    assert gained(client) == {"a": (1, 0)}
+    [sent] = eventually(lambda: [i for i in service.read("impressions") if i.get("user") == user])
+    assert (sent["arm"], sent["context"]) == ("a", {"cart": 2.5})
+    client.reward_user("checkout", user, 5)
+    eventually(lambda: gained(client) == {"a": (1, 5)})

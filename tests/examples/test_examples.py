@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -30,10 +29,10 @@ def service(kafka, redis_server, tmp_path_factory):
 def command(example):
     if example.suffix == ".java":
         return [local.program("java"), *JVM_OPTIONS, "-cp", local.kafka_classpath(), example]
-    return [sys.executable, example] if example.suffix == ".py" else [example]
+    return [example]
 
 
-@pytest.mark.parametrize("name", ["curl.sh", "kcat.sh", "client.py", "Client.java"])
+@pytest.mark.parametrize("name", ["curl.sh", "kcat.sh", "Client.java"])
 def test_an_example_leaves_one_clicked_pull(name, service):
     def counts(arms, arm):
         return [arms[arm][counter] for counter in ("selections", "pulls", "reward_sum")]

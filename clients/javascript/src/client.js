@@ -1,5 +1,5 @@
 import { Connection } from "./connection.js";
-import { UpperhandError } from "./errors.js";
+import { Unavailable, UpperhandError } from "./errors.js";
 import { encode, fallbackOf, namesOf, queryOf, rewardOf, shown } from "./messages.js";
 import { Outbox } from "./outbox.js";
 
@@ -59,6 +59,9 @@ export class Client {
     let selection;
     try {
       selection = /** @type {Selection} */ (await this.ask("select", request, options.deadlineMs));
+      if (selection.arm === null && selection.reason === "unavailable") {
+        throw new Unavailable("the service cannot look up the user's arm just now");
+      }
     } catch (error) {
       if (!(error instanceof UpperhandError && own.length)) throw error;
       this.#warn("showing a fallback", error);

@@ -139,7 +139,7 @@ export function rewardOf(owner, options) {
  * @param {Message} fields
  */
 export function fallbackOf(arms, fields) {
-  const shown = arms.length > 1 ? { slate: arms } : { arm: arms[0] };
+  const shown = { arm: arms[0], slate: arms.length > 1 ? arms : undefined };
   return copyOf({ ...fields, ...shown, time: Date.now() / 1000 });
 }
 

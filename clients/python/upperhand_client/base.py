@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, SupportsFloat, Unpack
 
 from upperhand_client.answers import FALLBACK, Decision, Ranking, ScoredArm
-from upperhand_client.errors import UpperhandError
+from upperhand_client.errors import Unavailable, UpperhandError
 from upperhand_client.log import warn
 from upperhand_client.messages import (
     Context,
@@ -111,6 +111,8 @@ class BaseClient(ABC):
 
     def _decision(self, call: Call, selection: Message) -> Decision:
         arm, places = selection["arm"], selection.get("slate") or [selection]
+        if arm is None and selection.get("reason") == "unavailable":
+            raise Unavailable("the service cannot look up the user's arm just now")
         arms = call.fallback if arm is None else tuple(place["arm"] for place in places)
         return Decision(
             selection["experiment"],

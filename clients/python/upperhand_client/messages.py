@@ -80,7 +80,7 @@ def finite(value: SupportsFloat | None) -> float | None:
 
 def fallback_of(arms: Sequence[str], **fields: Any) -> Message:
     """It is a copy, so that the caller may go on to change its context."""
-    shown = {"slate": arms} if len(arms) > 1 else {"arm": arms[0]}
+    shown = {"arm": arms[0], "slate": arms if len(arms) > 1 else None}
     copy: Message = decode(encode(without_none(**fields, **shown, time=time.time())))
     return copy
 
