@@ -50,15 +50,10 @@ def ceiling(rig):
     yield from _beside(rig, "Bare client: only decodes and answers", cost, 1 / 3)
 
 
-def faust(rig):
-    cost = drain(rig, Shape(), rig.count(DECISIONS / 50), peer("per_event_faust"))
-    yield from _beside(rig, "Faust, one event at a time", cost, 50)
-
-
-def quix(rig):
-    start = peer("quix", own_environment=True)
-    cost = drain(rig, Shape(), rig.count(DECISIONS / 5), start, nudge=_advance_event_time)
-    yield from _beside(rig, "Quix Streams, one tumbling window", cost, 3)
+def _peer(script, name, rig, own_environment=True, nudge=None):
+    start = peer(script, own_environment=own_environment)
+    cost = drain(rig, Shape(), rig.count(DECISIONS / 5), start, nudge=nudge)
+    yield from _beside(rig, name, cost, 4)
 
 
 def earlier(rig):
@@ -73,7 +68,7 @@ def earlier(rig):
 
 
 def _advance_event_time(service):
-    """Quix Streams closes a partition's windows only when a later event comes."""
+    """Quix Streams and Pathway close a window only when a later event comes."""
     for partition in range(service.partitions):
         tick = {"experiment": "banner", "id": "tick"}
         service.send("impressions", [tick], key="tick", partition=partition)
@@ -90,8 +85,13 @@ def _variant(name, shape, rig):
 BACKLOG = {
     "upperhand": upperhand,
     "ceiling": ceiling,
-    "faust": faust,
-    "quix": quix,
+    "faust": partial(_peer, "faust_take", "Faust, `take` and Redis", own_environment=False),
+    "quix": partial(_peer, "quix", "Quix Streams, one tumbling window", nudge=_advance_event_time),
+    "quix_sink": partial(_peer, "quix_sink", "Quix Streams, a batching sink and Redis"),
+    "bytewax": partial(_peer, "bytewax_state", "Bytewax, state by partition"),
+    "pathway": partial(
+        _peer, "pathway_window", "Pathway, one tumbling window", nudge=_advance_event_time
+    ),
     "earlier": earlier,
 }
 OTHER_INPUTS = {key: partial(_variant, *variant) for key, variant in VARIANTS.items()}

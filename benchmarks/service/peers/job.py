@@ -1,9 +1,12 @@
-"""What the peers share: their settings, messages and a cheap policy."""
+"""What the peers share: their settings and messages."""
 
+import gc
 import json
 import sys
+import time
 from datetime import datetime
 
+import msgspec
 from msgspec import Struct
 
 SETTINGS = json.loads(sys.argv[1])
@@ -14,7 +17,6 @@ WINDOW = float(EXPERIMENT["window"].removesuffix("s"))
 REQUESTS, IMPRESSIONS, REWARDS, SELECTIONS, OUTCOMES = (
     f"{PREFIX}.{name}" for name in ("requests", "impressions", "rewards", "selections", "outcomes")
 )
-EPSILON = 0.1
 
 
 class Event(Struct, gc=False):
@@ -34,20 +36,29 @@ class Selection(Struct, gc=False):
     user: str | None
 
 
-def best_arm(statistics):
-    """`statistics` maps "pulls:ARM" and "clicks:ARM" to counts."""
-
-    def rate(arm):
-        clicks, pulls = (int(statistics.get(f"{kind}:{arm}", 0)) for kind in ("clicks", "pulls"))
-        return (clicks + 1) / (pulls + 2)
-
-    return max(ARMS, key=rate)
+class Outcome(Selection, gc=False):
+    reward: float = 0.0
 
 
-def draw(best, chance):
-    """Epsilon-greedy, from a uniform number: the arm and its propensity."""
-    arm = ARMS[int(chance / EPSILON * len(ARMS))] if chance < EPSILON else best
-    return arm, EPSILON / len(ARMS) + (1 - EPSILON) * (arm == best)
+encode, decode_event = msgspec.json.Encoder().encode, msgspec.json.Decoder(Event).decode
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+def outcome_of(selection, is_clicked):
+    """From the selection's JSON."""
+    outcome = _decode_outcome(selection)
+    outcome.reward = float(is_clicked)
+    return outcome
+
+
+def is_quiet_since(last_event):
+    """Closing during a backlog would lose the feedback that is still unread."""
+    return time.time() - last_event > 2
+
+
+def collect_garbage_seldom():
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 100)
 
 
 def say_ready(*_):

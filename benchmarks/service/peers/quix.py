@@ -6,47 +6,25 @@
 
 Only a session window fits a decision's own span, but it is much slower. So that Quix Streams is
 seen at its best, this uses a tumbling window that the benchmark ends when no decision straddles it.
-Arm statistics are counted in memory as decisions close, and shared through Redis now and then.
 """
 
-import gc
 import operator
-import random
-import time
 from collections import Counter
 from datetime import UTC, datetime
 
 import job
+from policy import Policy
 from quixstreams import Application, message_context
-from redis import Redis
 
 WINDOW_MS = 1000
-SHARE_EVERY = 0.1
 
 
-class Policy:
-    def __init__(self):
-        self._redis = Redis.from_url(job.SETTINGS["redis"]["url"], decode_responses=True)
-        self._unshared, self._shared_at, self._best = Counter(), 0.0, None
+policy = Policy()
 
-    def select(self, request):
-        self._share()
-        request["arm"], request["propensity"] = job.draw(self._best, random.random())
-        request["policy"], request["time"] = "greedy", datetime.now(UTC).isoformat()
 
-    def learn(self, outcome):
-        self._unshared[f"pulls:{outcome['arm']}"] += 1
-        if outcome["reward"]:
-            self._unshared[f"clicks:{outcome['arm']}"] += 1
-        self._share()
-
-    def _share(self):
-        if time.monotonic() - self._shared_at > SHARE_EVERY:
-            pipeline = self._redis.pipeline()
-            for field, count in self._unshared.items():
-                pipeline.hincrby("banner", field, count)
-            self._best = job.best_arm(pipeline.hgetall("banner").execute()[-1])
-            self._unshared, self._shared_at = Counter(), time.monotonic()
+def select(request):
+    request["arm"], request["propensity"] = policy.draw()
+    request["policy"], request["time"] = "greedy", datetime.now(UTC).isoformat()
 
 
 def outcome_of(window):
@@ -64,8 +42,6 @@ def main():
         consumer_extra_config={"fetch.queue.backoff.ms": 10},
         producer_extra_config={"linger.ms": 50},
     )
-    policy = Policy()
-
     windows = Counter()
 
     def stream(topic):
@@ -77,7 +53,7 @@ def main():
             windows[partition] += 1
         return WINDOW_MS * (windows[partition] + 2)
 
-    selections = stream(job.REQUESTS).update(policy.select)
+    selections = stream(job.REQUESTS).update(select)
     selections.to_topic(app.topic(job.SELECTIONS))
     impressions = stream(job.IMPRESSIONS).apply(lambda _: {"shown": True})
     rewards = stream(job.REWARDS).apply(lambda _: {"shown": True, "reward": 1.0})
@@ -90,11 +66,10 @@ def main():
         .final(closing_strategy="partition")
         .apply(outcome_of)
         .filter(bool)
-        .update(policy.learn)
+        .update(lambda outcome: policy.learn(outcome["arm"], outcome["reward"]))
         .to_topic(app.topic(job.OUTCOMES), key=lambda outcome: outcome["experiment"])
     )
-    gc.freeze()
-    gc.set_threshold(200_000, 20, 100)
+    job.collect_garbage_seldom()
     job.say_ready()
     app.run()
 
