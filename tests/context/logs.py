@@ -1,11 +1,13 @@
 """Logs of visitors whose click rates are known, and what a training run makes of them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from upperhand.config import Experiment
 from upperhand.log import segments, table_of
 from upperhand.messages import Outcome, to_time
-from upperhand.models.personal import PersonalModel
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.user_keys import user_keys
 from upperhand.trainer.job import Job, run
 
@@ -35,8 +37,9 @@ def trained(logged, features=None, erased=(), **settings):
 
 
 def expected(model, context, arms=ARMS, features=None, user=None):
+    model = replace(model, features=dict(zip(arms, features or (), strict=False)))
     reading = model.read(user_keys([user]), [context])
-    return reading.expected(np.zeros(1, np.int32), model.arm_rows(arms, features))[0]
+    return reading.expected(np.zeros(1, np.int32), model.arm_rows(arms))[0]
 
 
 def favourite(model, context, **more):

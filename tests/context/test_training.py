@@ -5,7 +5,7 @@ import pytest
 from tests.context.logs import ARMS, by_device, device, expected, favourite, outcomes, trained
 from upperhand.factorization import UnreadableModel
 from upperhand.messages import Outcome, to_time
-from upperhand.models.personal import PersonalModel
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.user_keys import user_keys
 
 FIRST = np.zeros(1, np.int32)

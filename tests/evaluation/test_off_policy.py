@@ -6,6 +6,7 @@ from upperhand.config import Experiment
 from upperhand.evaluation.evaluate import EvenSplit, FixedArm, Greedy, evaluate
 from upperhand.factorization import Model
 from upperhand.log import SCHEMA
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.errors import BadInput
 
 RATES = np.array([0.05, 0.1, 0.3])
@@ -86,7 +87,7 @@ def test_a_model_is_valued_on_the_pulls_that_it_has_not_seen():
     reward = (rng.random(4000) < tastes[user, arm]).astype(float)
     keys = user.astype(np.uint64) + 1
     log = log_of(arm=NAMES[arm], reward=reward, propensity=np.full(4000, 0.5), user_key=keys)
-    found = evaluate(log, Greedy(model, trained=1000))
+    found = evaluate(log, Greedy(PersonalModel(model), trained=1000))
     assert found.estimates.snips.value == pytest.approx(0.9, abs=0.03)
     assert found.left_out == {"the model was trained on it": 1000}
 

@@ -3,7 +3,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from upperhand.cli.shared import ConfigOption, ExperimentArgument, pass_config_on, printable
+from upperhand.cli.shared import (
+    ConfigOption,
+    ExperimentArgument,
+    JsonOption,
+    MapOption,
+    load_clients,
+    pass_config_on,
+    print_json,
+    printable,
+)
 
 if TYPE_CHECKING:
     from upperhand.admin.arms import ArmChange
@@ -37,6 +46,31 @@ def resume(experiment: ExperimentArgument, arm: ArmArgument, config: ConfigOptio
 def remove(experiment: ExperimentArgument, arm: ArmArgument, config: ConfigOption = None) -> None:
     """Take an arm out, and free its place. Its statistics go once its decisions have closed."""
     _change(config, experiment, arm, "remove")
+
+
+@arms.command("import")
+def import_(
+    experiment: ExperimentArgument,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A column of arms, and one for each feature.")
+    ],
+    pairs: MapOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Add the arms of a file, and set their features."""
+    import asyncio
+    from dataclasses import asdict
+
+    from upperhand.admin.arm_import import import_arms
+    from upperhand.files import parse_mapping
+
+    found = asyncio.run(import_arms(load_clients(config), experiment, file, parse_mapping(pairs)))
+    if as_json:
+        print_json(asdict(found))
+        return
+    print(f"Read {found.arms:,} arms: {found.added:,} are new, and {found.changed:,} changed.")
+    print(printable(f"Features: {', '.join(found.features) or 'none'}."))
 
 
 def _change(path: Path | None, experiment: str, arm: str, change: "ArmChange") -> None:

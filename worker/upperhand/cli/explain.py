@@ -19,6 +19,7 @@ from upperhand.cli.shared import (
 if TYPE_CHECKING:
     from upperhand.messages import Outcome, Selection
     from upperhand.reports.explain import Story
+    from upperhand.reports.influences import Influences
 
 STATES = {
     "open": "is open",
@@ -86,8 +87,21 @@ def _lines(story: "Story") -> list[str]:
     lines += [f"{_clock(time)}  {text}" for time, text in sorted(steps, key=lambda step: step[0])]
     for outcome in story.places or filter(None, [story.outcome]):
         lines.append(_closed(outcome, told=story.selection is not None))
+    if story.influences:
+        lines += _influences(story.influences)
     if story.earlier_outcomes:
         lines.append(f"Earlier decisions with this id: {story.earlier_outcomes}. Use --until.")
+    return lines
+
+
+def _influences(found: "Influences") -> list[str]:
+    lines = [f"In this context model {found.model} expects {found.expected_reward:.3g} of the arm."]
+    for key in found.keys:
+        value = "absent" if key.value is None else json.dumps(key.value, ensure_ascii=False)
+        lines.append(
+            f"  {key.key} {value}: {key.arm:.2f} times the usual for this arm, "
+            f"and {key.others:.2f} for the others"
+        )
     return lines
 
 
@@ -116,7 +130,9 @@ def _how(choice: "Selection | Outcome") -> str:
     if choice.model:
         text += f" and model {choice.model}"
     if choice.affinity is not None:
-        text += f", which put this user's taste for it at {choice.affinity:.2f} times the average"
+        text += (
+            f", which put this visitor's taste for it at {choice.affinity:.2f} times the average"
+        )
     return text
 
 

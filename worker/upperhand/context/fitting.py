@@ -35,12 +35,12 @@ class View(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """Log Bayes factors against a model that knows only each arm's rate."""
+    """Log Bayes factors."""
 
     apart: float
-    """That the context moves some arms more than others."""
-    alike: float
-    """That it moves all arms together."""
+    """That the context moves some arms more than others, against all alike or not at all."""
+    at_all: float
+    """That the context moves the rewards, against that it does not."""
     features: float
     """That arms with the same features have similar rates."""
 

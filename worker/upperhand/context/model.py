@@ -70,6 +70,11 @@ class ContextModel:
             return np.concatenate([cells, self.clusters.cells(cells)])
         return cells
 
+    def reclustered(self, cells: Cells) -> Cells:
+        """Puts the clusters right, in place, after the vocabulary's cells were changed."""
+        cells[len(self.labels.context.columns) :] = self.clusters.cells(cells)
+        return cells
+
     def arm_rows(self, names: Sequence[str], features: Contexts | None = None) -> Ints:
         """A row for each arm, which is what the other methods know it by.
 

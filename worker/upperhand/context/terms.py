@@ -89,17 +89,17 @@ class Priors:
         return chances
 
     def end_pass(self) -> tuple[float, float]:
-        """The log Bayes factors that some terms tell arms apart, and that some move all alike."""
-        apart, alike = [], []
+        """The log Bayes factors that some terms tell arms apart, and that some act at all."""
+        apart, at_all = [], []
         for kind, chances in self._chances.items():
             first, nats = _first_prior(kind[0]), np.array(self._nats[kind])
             self._priors[kind] = (sum(chances) + PRIOR_TERMS * first) / (len(nats) + PRIOR_TERMS)
             joint = nats + np.log(first)
             apart += _guesses(np.logaddexp.reduce(joint, axis=2) - np.log(first.sum(axis=1)))
-            alike += _guesses(np.logaddexp.reduce(joint, axis=1) - np.log(first.sum(axis=0)))
+            at_all += _guesses(nats.reshape(len(nats), -1))
         self._nats.clear()
         self._chances.clear()
-        return _log_mean(apart), _log_mean(alike)
+        return _log_mean(apart), _log_mean(at_all)
 
 
 def _first_prior(shape: str) -> Floats:

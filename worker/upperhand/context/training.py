@@ -19,6 +19,7 @@ PACES = (0.3, 0.5, 0.7)
 SAMPLE_ROWS = 20_000
 HELD_OUT = 10  # one user in so many is left out of all sweeps but the last
 NEEDED_NATS = 1.0
+REFUTING_NATS = -1.0
 HOPELESS_NATS = -3.0
 VETO = 2.5  # standard errors by which the held-out rows may favour the baseline
 PRIOR_CLICKS = 4.0  # about what the policy's prior weighs
@@ -81,13 +82,15 @@ def train(
         for _ in range(2):
             fit.fit_levels()
         baseline = _losses(fit, held, reward_type, high - low)
-        for pace in PACES:
+        fit.weigh(most)
+        first = fit.sweep(PACES[0])
+        for pace in PACES[1:] if max(first) > HOPELESS_NATS else ():
             fit.weigh(most)
-            if max(fit.sweep(pace)) < HOPELESS_NATS:
-                break
+            fit.sweep(pace)
         losses = _losses(fit, held, reward_type, high - low)
         fit.weigh(weight)
-        evidence = fit.sweep()
+        # By the last sweep, keys that say the same thing each seem to add nothing to the others.
+        evidence = Evidence(*map(max, first, fit.sweep()))
         fit.fit_levels()
 
     share = weight[held] / weight[held].sum()
@@ -95,7 +98,7 @@ def train(
     error = float(np.linalg.norm(share * (losses - baseline - (score - baseline_score))))
     finding = _finding(evidence, rows.is_targeted)
     if finding is None:
-        alike = evidence.alike > NEEDED_NATS
+        alike = evidence.at_all > NEEDED_NATS
         reason = "the context moves all arms alike" if alike else "the context shows no effect yet"
         return Training(None, score, baseline_score, reason)
     gain = 1 - score / baseline_score if baseline_score else 0.0
@@ -134,11 +137,14 @@ def _losses(fit: Fit, rows: NDArray[np.intp], reward_type: str, span: float) -> 
 
 def _finding(evidence: Evidence, is_targeted: bool) -> str | None:
     """Why a model would choose better than the policy does alone."""
-    if evidence.apart > NEEDED_NATS:
+    if min(evidence.apart, evidence.at_all) > NEEDED_NATS:
         return "the context changes how the arms compare"
+    # What is seen in one arm may or may not hold for the rest. Only trying them can tell.
+    if evidence.at_all > NEEDED_NATS and evidence.apart > REFUTING_NATS:
+        return "the context moves the rewards, and perhaps some arms more than others"
     if evidence.features > NEEDED_NATS:
         return "arms with the same features earn alike"
-    if is_targeted and evidence.alike > NEEDED_NATS:
+    if is_targeted and evidence.at_all > NEEDED_NATS:
         return "the context moves all arms alike, which may bias the arms chosen elsewhere"
     return None
 

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
+from upperhand.context.insights import Insights
+
 FORMAT = 2
 
 Key = tuple[str, ...]
@@ -237,6 +239,7 @@ class Findings(msgspec.Struct, frozen=True):
     score: float | None = None
     baseline_score: float | None = None
     lift: dict[str, float] = {}
+    insights: Insights | None = None
 
 
 class TrainingRun(ControlRecord, frozen=True):

@@ -41,6 +41,13 @@ def _taken(log: pa.Table, rows: Any) -> pa.Table:
     return pa.Table.from_batches(parts, log.schema)
 
 
+def contexts_in(log: pa.Table) -> pa.ChunkedArray:
+    """All null, if the log has no such column."""
+    if "context" in log.column_names:
+        return log["context"]
+    return pa.chunked_array([pa.nulls(len(log), pa.binary())])
+
+
 def cells_of(contexts: pa.ChunkedArray, vocabulary: Any) -> Cells:
     """`vocabulary` is anything that has `cells`, as a model does."""
     step = max(len(contexts) * _BYTES_AT_ONCE // (contexts.nbytes + 1), 1)

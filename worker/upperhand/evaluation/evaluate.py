@@ -14,7 +14,7 @@ from upperhand.evaluation.off_policy import WEIGHT_TOLERANCE, Estimates, Sample,
 from upperhand.evaluation.positions import decision_keys, places_of, position_exposure
 from upperhand.evaluation.targets import Pulls, chosen_arms, even_split
 from upperhand.evaluation.visits import Visits
-from upperhand.factorization import Model
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.errors import BadInput
 
 COLUMNS = (
@@ -45,9 +45,9 @@ class FixedSlate:
 
 @dataclass(frozen=True)
 class Greedy:
-    """The eligible arms from which a model expects the most for the user, best first."""
+    """The eligible arms from which a model expects the most for the visitor, best first."""
 
-    model: Model
+    model: PersonalModel
     trained: int
     """In milliseconds. Earlier pulls would flatter the model, which has seen their rewards."""
 
@@ -134,6 +134,11 @@ def evaluate(
     if (bias := position_exposure(log, ratings)) is not None:
         pulls = replace(pulls, exposure=bias[used].astype(np.float64))
     sample = even_split(pulls) if chosen is None else chosen_arms(pulls, chosen[used])
+    if "context" in log.column_names and log["context"].null_count < len(log):
+        from upperhand.evaluation.context_guesses import with_context
+
+        guessed = log.filter(used), pulls, None if chosen is None else chosen[used]
+        sample = with_context(sample, *guessed, unit_rewards(names, experiment))
     tolerance = WEIGHT_TOLERANCE
     if chosen is None and unsaid.any():
         # A wrong guess at the eligible arms shows only in the weights, so they must be closer.
@@ -199,20 +204,23 @@ def _allowed(log: pa.Table, names: list[str]) -> Flags:
 
 
 def _favourites(
-    log: pa.Table, names: list[str], model: Model, experiment: Experiment | None
+    log: pa.Table, names: list[str], model: PersonalModel, experiment: Experiment | None
 ) -> Codes:
-    # Affinities favour what a user has not tried. This target does not explore.
-    model = replace(model, optimistic_factors=model.arm_factors, optimistic_means=model.arm_means)
-    arm_rows = model.arm_rows(names)
-    worth = model.arm_means[arm_rows] * unit_rewards(names, experiment).astype(np.float32)
+    arm_rows, units = model.arm_rows(names), unit_rewards(names, experiment).astype(np.float32)
     best = np.empty(len(log), np.intp)
     step = max(1, CELLS_AT_ONCE // len(names))
     for start in range(0, len(log), step):
         part = log.slice(start, step)
-        expected = model.affinity(model.user_rows(array(part["user_key"])), arm_rows) * worth
-        expected, place = np.where(_allowed(part, names), expected, -1), places_of(part)
+        cells = None
+        if model.context:
+            from upperhand.evaluation.contexts import cells_of, contexts_in
+
+            cells = cells_of(contexts_in(part), model.context)
+        reading = model.read_cells(array(part["user_key"]), cells)
+        expected = reading.expected(np.arange(len(part), dtype=np.int32), arm_rows) * units
+        expected, place = np.where(_allowed(part, names), expected, -np.inf), places_of(part)
         for above in range(int(place.max())):
             later = np.flatnonzero(place > above)
-            expected[later, expected.argmax(axis=1)[later]] = -1
+            expected[later, expected.argmax(axis=1)[later]] = -np.inf
         best[start : start + step] = expected.argmax(axis=1)
     return best

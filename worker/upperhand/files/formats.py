@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 
 from upperhand.files import separated
+from upperhand.files.contexts import is_context
 from upperhand.files.headers import Wanted, is_export
 from upperhand.files.nested import inner_columns, pointer
 from upperhand.files.relation import NAMES, Relation, literal
@@ -71,6 +72,8 @@ def _parquet(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted) ->
         if field in NAMES and sql_type in ("FLOAT", "DOUBLE"):
             # pandas stores whole numbers as floats once a value is missing.
             cells[field] = rf"nullif(regexp_replace(c{at}::VARCHAR, '\.0$', ''), 'nan')"
+        elif is_context(field):
+            cells[field] = outer[header[at]]
         elif field in ("arms", "exclude"):
             cells[field] = f"to_json(c{at})::VARCHAR"
         elif field == "time" and sql_type.startswith("TIMESTAMP"):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from upperhand.runtime.errors import BadInput
 
@@ -27,6 +27,13 @@ EXPORT_COLUMNS = (
 LATER_COLUMNS = ("sticky", "suggested", "position")
 METRIC_PREFIX = "metrics."
 _METRIC_FIELD = "metric_"
+CONTEXT_PREFIX = "context."
+WHOLE_CONTEXT = "context"
+"""The field of a column that holds whole contexts, as JSON objects or as records."""
+_CONTEXT_FIELD = "context_"
+MOST_CONTEXT_COLUMNS = 1000
+ARM_FEATURES = "features"
+"""What a file that lists arms calls the context."""
 
 
 def metric_field(name: str) -> str:
@@ -40,8 +47,20 @@ def metric_of(field: str) -> str | None:
     return None if digits == field else bytes.fromhex(digits).decode()
 
 
+def context_field(key: str) -> str:
+    return _CONTEXT_FIELD + key.encode(errors="replace").hex()
+
+
+def context_key_of(field: str) -> str | None:
+    """None for a field that is no key of the context."""
+    digits = field.removeprefix(_CONTEXT_FIELD)
+    return None if digits == field else bytes.fromhex(digits).decode()
+
+
 def label(field: str) -> str:
     """What people, and an export, call a field."""
+    if (key := context_key_of(field)) is not None:
+        return CONTEXT_PREFIX + key
     name = metric_of(field)
     return field if name is None else METRIC_PREFIX + name
 
@@ -53,12 +72,14 @@ def parse_mapping(pairs: Iterable[str] | None) -> dict[str, str]:
         field, equals, column = pair.partition("=")
         if equals and field.startswith(METRIC_PREFIX):
             field = metric_field(field.removeprefix(METRIC_PREFIX))
+        elif equals and field.startswith(CONTEXT_PREFIX) and field != CONTEXT_PREFIX:
+            field = context_field(field.removeprefix(CONTEXT_PREFIX))
         else:
             field = field.strip().lower()
             # The usual names are accepted on the left too, as in `--map item=movie`.
             field = next((name for name in USUAL_NAMES if _plain(field) in _aliases(name)), field)
-            if not equals or field not in USUAL_NAMES:
-                known = ", ".join([*USUAL_NAMES, f"{METRIC_PREFIX}NAME"])
+            if not equals or field not in (*USUAL_NAMES, WHOLE_CONTEXT):
+                known = ", ".join([*USUAL_NAMES, f"{METRIC_PREFIX}NAME", f"{CONTEXT_PREFIX}KEY"])
                 raise BadInput(f"--map {pair}: write FIELD=COLUMN, for one of {known}")
         if mapping.setdefault(field, column) != column:
             raise BadInput(f"--map names two columns for {label(field)}")
@@ -74,6 +95,10 @@ class Wanted:
     mapping: Mapping[str, str]
     unasked: Collection[str] = ()
     """Fields that are read only from an export, or from a column that `--map` names."""
+    context: Collection[str] | bool = False
+    """The keys of the context that are read, or whether all are."""
+    lists_arms: bool = False
+    """The rows are arms and not pulls, and every other column is a key of their features."""
 
     def found_in(self, header: Sequence[str]) -> int:
         """How many of the fields these cells name, which tells a header from a title."""
@@ -81,7 +106,7 @@ class Wanted:
 
     def positions(self, header: Sequence[str]) -> dict[str, int]:
         positions = {}
-        for field in self._fields():
+        for field in [*self._fields(), *self._context_fields(header)]:
             candidates = self._candidates(field, header)
             if len(candidates) > 1:
                 names = " or ".join(repr(header[at]) for at in candidates)
@@ -109,7 +134,7 @@ class Wanted:
         required = [field for field in self.required if field not in supplied]
         mapped = [field for field in supplied if field in self.mapping]
         optional = [field for field in self._fields() if field not in [*required, *mapped]]
-        return Wanted(required, optional, self.mapping, self.unasked)
+        return replace(self, required=required, optional=optional)
 
     def by_number(self, first_row: Sequence[str]) -> bool:
         """Whether the mapping counts columns from 1. A header of 0, 1, 2... is pandas's."""
@@ -121,7 +146,32 @@ class Wanted:
     def _fields(self) -> list[str]:
         return [*self.required, *self.optional]
 
+    def _context_fields(self, header: Sequence[str]) -> list[str]:
+        if not self.context:
+            return []
+        keys = [*map(context_key_of, self.mapping), *self._context_keys(header)]
+        wanted = keys if self.context is True else self.context
+        kept = [key for key in dict.fromkeys(keys) if key and key in wanted]
+        if len(kept) > MOST_CONTEXT_COLUMNS:
+            raise BadInput(f"it has more than {MOST_CONTEXT_COLUMNS:,} columns of keys")
+        return [WHOLE_CONTEXT, *map(context_field, kept)]
+
+    def _context_keys(self, header: Sequence[str]) -> list[str | None]:
+        """The key that each column holds, by its name. A mapped column holds none."""
+        names = [name.strip() * (name not in self.mapping.values()) for name in header]
+        if not self.lists_arms:
+            size = len(CONTEXT_PREFIX)
+            return [n[size:] if n[:size].lower() == CONTEXT_PREFIX else None for n in names]
+        others = {*self._candidates("arm", header), *self._candidates(WHOLE_CONTEXT, header)}
+        keys = [name.removeprefix(f"{ARM_FEATURES}.") for name in names]
+        return [None if at in others else key for at, key in enumerate(keys)]
+
     def _candidates(self, field: str, header: Sequence[str]) -> list[int]:
+        if field == WHOLE_CONTEXT and field not in self.mapping:
+            whole = ARM_FEATURES if self.lists_arms else WHOLE_CONTEXT
+            return [at for at, name in enumerate(header) if name.strip().lower() == whole]
+        if (key := context_key_of(field)) is not None and field not in self.mapping:
+            return [at for at, own in enumerate(self._context_keys(header)) if own == key]
         if metric_of(field) is not None and field not in self.mapping:
             return [at for at, name in enumerate(header) if name == label(field)]
         is_usual = field in USUAL_NAMES and field not in self.unasked
@@ -136,7 +186,10 @@ class Wanted:
         taken = {_plain(column) for column in self.mapping.values()}
         free = [(at, name) for at, name in enumerate(plain) if name not in taken]
         own = [at for at, name in free if name == field]
-        return own or [at for at, name in free if name in _aliases(field)]
+        found = own or [at for at, name in free if name in _aliases(field)]
+        for last_resort in ("id", "name") if self.lists_arms else ():
+            found = found or [at for at, name in free if name == last_resort]
+        return found
 
 
 def is_export(header: Sequence[str]) -> bool:

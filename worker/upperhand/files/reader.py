@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from upperhand.files import formats, unpacking
-from upperhand.files.headers import EXPORT_COLUMNS, LATER_COLUMNS, Wanted
+from upperhand.files import dsjson, formats, unpacking
+from upperhand.files.headers import EXPORT_COLUMNS, LATER_COLUMNS, Wanted, label
 from upperhand.files.parts import find_parts
 from upperhand.files.query import AS_WRITTEN, BLANK, TOTALS, TOTALS_LABEL, Allowed, query
 from upperhand.files.relation import Relation
@@ -66,7 +66,8 @@ class Part:
                     _refuse_day_numbers(rows["time"])
                 position += len(batch)
                 if len(rows) and not bad_count:
-                    totals.add(rows)
+                    if "reward" in rows.column_names:
+                        totals.add(rows)
                     yield rows
             if not bad_count and (place := totals.place()) is not None:
                 bad, bad_count = {int(self.good_positions()[place]): TOTALS}, 1
@@ -102,6 +103,8 @@ class RowFile:
     unread_columns: list[str]
     holds_ratings: bool
     """What the file itself suggests, for a caller that has no experiment to ask."""
+    skipped: int = 0
+    """Lines of DSJSON that are no decision that was shown."""
 
     def check_unchanged(self) -> None:
         """For a caller that must not act on a file that was still being written."""
@@ -142,25 +145,36 @@ def open_rows(
     optional: Sequence[str] = OPTIONAL,
     allowed: Allowed = ANYTHING,
     unasked: Sequence[str] = (),
+    context: Collection[str] | bool = False,
+    lists_arms: bool = False,
 ) -> Iterator[RowFile]:
-    """Opens CSV, TSV, JSON Lines or Parquet, compressed or not, whatever the file is named.
+    """Opens CSV, TSV, JSON Lines, DSJSON or Parquet, compressed or not, whatever its name.
 
     A `required` field needs a column. Its cells may be empty only if it is the reward or the user.
     """
     optional = [field for field in optional if field not in required]
-    wanted = Wanted(required, optional, mapping or {}, unasked)
+    wanted = Wanted(required, optional, mapping or {}, unasked, context, lists_arms)
     filled = [field for field in required if field not in ("reward", "user")]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="upperhand-")))
         database = stack.enter_context(_connect(scratch))
         with _naming(path):
             found = find_parts(path)
-        staged, relations = {}, {}
+        staged, relations, skipped = {}, {}, 0
         for number, (part, by_folder) in enumerate(found.items()):
             with _naming(part):
                 staged[part] = unpacking.stage(part, scratch / f"rows{number}")
+                own = wanted
+                if dsjson.is_dsjson(staged[part]):
+                    rewrite = dsjson.rewrite_arms if lists_arms else dsjson.rewrite_decisions
+                    staged[part], more = rewrite(staged[part])
+                    extras = {field: field for field in dsjson.EXTRA_FIELDS}
+                    own, skipped = (
+                        replace(wanted, mapping={**extras, **wanted.mapping}),
+                        skipped + more,
+                    )
                 if unpacking.start_of(staged[part]).strip():
-                    relations[part] = formats.relation(database, staged[part], wanted, by_folder)
+                    relations[part] = formats.relation(database, staged[part], own, by_folder)
         with _naming(path):
             relations = _with_same_fields(relations)
             first = next(iter(relations.values()))
@@ -172,7 +186,9 @@ def open_rows(
                 staged[part].stat().st_mtime_ns,
             )
             parts.append(Part(part, database, relation, sql, staged[part], modified))
-        yield RowFile(path, parts, list(first.cells), first.unread_columns, spelling.ratings)
+        yield RowFile(
+            path, parts, list(first.cells), first.unread_columns, spelling.ratings, skipped
+        )
 
 
 def _with_same_fields(relations: Mapping[Path, Relation]) -> dict[Path, Relation]:
@@ -183,7 +199,7 @@ def _with_same_fields(relations: Mapping[Path, Relation]) -> dict[Path, Relation
     for path, relation in relations.items():
         if (missing := sorted(owners.keys() - relation.cells)) and not relation.omits_nulls:
             names = " and ".join(sorted([owners[missing[0]].name, path.name]))
-            raise BadInput(f"only one of {names} has a column for {missing[0]}")
+            raise BadInput(f"only one of {names} has a column for {label(missing[0])}")
     empty = dict.fromkeys(owners, "NULL::VARCHAR")
     return {path: replace(own, cells=empty | own.cells) for path, own in relations.items()}
 

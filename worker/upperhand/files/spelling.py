@@ -32,7 +32,7 @@ class Spelling:
 def spelling_of(database: DuckDBPyConnection, relations: Sequence[Relation]) -> Spelling:
     metrics = [field for field in relations[0].cells if metric_of(field) is not None]
     fields = [field for field in ("reward", "arm", "user", *metrics) if field in relations[0].cells]
-    texts: dict[str, set[str]] = {field: set() for field in fields}
+    texts: dict[str, set[str]] = {field: set() for field in ("reward", *fields)}
     each = max(SAMPLE_ROWS // len(relations), 100)
     for relation in relations:
         cells = ", ".join(f"{relation.cells[field]} AS {field}_cell" for field in fields)

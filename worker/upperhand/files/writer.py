@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from upperhand.files.contexts import ContextColumns
 from upperhand.files.headers import EXPORT_COLUMNS, LATER_COLUMNS, METRIC_PREFIX
 from upperhand.runtime.errors import BadInput
 
@@ -82,19 +83,22 @@ class _UsedColumns(NamedTuple):
 
     later: list[str]
     metrics: list[str]
+    context: ContextColumns
 
     @classmethod
     def of(cls, log: Parts, metrics: Iterable[str]) -> Self:
         later: set[str] = set()
         logged: set[str] = set()
-        for part in log([*LATER_COLUMNS, "metrics"]):
+        context = ContextColumns()
+        for part in log([*LATER_COLUMNS, "metrics", "context"]):
+            context.add(part["context"])
             for name in LATER_COLUMNS:
                 is_flag = pa.types.is_boolean(part[name].type)
                 if pc.any(part[name] if is_flag else part[name].is_valid()).as_py():
                     later.add(name)
             logged.update(*(chunk.keys.unique().to_pylist() for chunk in part["metrics"].chunks))
         names = dict.fromkeys([*metrics, *sorted(logged)])
-        return cls([name for name in LATER_COLUMNS if name in later], list(names))
+        return cls([name for name in LATER_COLUMNS if name in later], list(names), context)
 
     def taken_from(self, part: pa.Table) -> pa.Table:
         columns = {name: part[name] for name in EXPORT_COLUMNS[1:]}
@@ -104,7 +108,7 @@ class _UsedColumns(NamedTuple):
         for name in self.metrics:
             values = pc.map_lookup(part["metrics"], name, "first")
             columns[METRIC_PREFIX + name] = values.fill_null(0.0)
-        return pa.table(columns)
+        return pa.table(columns | self.context.split(part["context"]))
 
 
 def _exported(experiment: str, log: pa.Table) -> pa.Table:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from upperhand.context.packing import unpack
 from upperhand.files.headers import metric_of
 from upperhand.files.writer import rfc_3339
 from upperhand.messages import Outcome
@@ -34,6 +35,8 @@ def _cells(rows: pa.RecordBatch) -> dict[str, Any]:
             {name: value for name, value in zip(metrics, row, strict=True) if value} or None
             for row in zip(*metrics.values(), strict=True)
         ]
+    if "context" in cells:
+        cells["context"] = [packed and unpack(packed) for packed in cells["context"]]
     return cells
 
 

@@ -20,7 +20,7 @@ async def export_log(
     check_name(path)
     settings = await read_experiment(clients, experiment)
     with replacing(path) as draft:
-        columns = *EVERY_FIELD, "metrics"
+        columns = *EVERY_FIELD, "metrics", "context"
         async with open_long_log(clients, experiment, columns, (since, until)) as log:
             write_export(draft, experiment, log.parts, settings.metrics)
     return len(log)

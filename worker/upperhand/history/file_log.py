@@ -1,8 +1,9 @@
 """A file's rows as a log would hold them. `import`, `fit` and `evaluate` all read through this."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from upperhand.config import Experiment
+from upperhand.context.packing import pack
 from upperhand.evaluation.arrays import array
 from upperhand.files import Allowed, RowFile, open_rows
-from upperhand.files.headers import METRIC_PREFIX, label, metric_field, metric_of
+from upperhand.files.contexts import is_context, read_contexts
+from upperhand.files.headers import METRIC_PREFIX, context_key_of, label, metric_field, metric_of
+from upperhand.files.reader import BAD_ROWS_SHOWN
 from upperhand.history.repeats import new_rows
 from upperhand.log.schema import identities
 from upperhand.runtime import limits
@@ -35,13 +39,16 @@ class FileLog:
     metric_caps: Mapping[str, float]
     """By the metric's field."""
     reads_metrics: bool
+    context_keys: Collection[str] | bool | None = None
+    """The experiment's setting, or None for a command that reads no context."""
     empty: int = 0
     capped: int = 0
     """These two count the rewards that the last reading found empty, and over the cap."""
 
     def batches(self, as_written: bool = False) -> Iterator[tuple[int, pa.Table]]:
         """Each part's number and its batches, which always have a `time` in milliseconds."""
-        self.empty = self.capped = 0
+        self.empty = self.capped = start = bad_count = 0
+        bad: dict[int, str] = {}
         for part, batch in self.file.batches(as_written):
             columns = dict(zip(batch.column_names, batch.columns, strict=True))
             time = columns.get("time", pa.nulls(len(batch), pa.int64()))
@@ -56,7 +63,17 @@ class FileLog:
                 columns[field] = pc.min_element_wise(values, self.metric_caps[field])
             for flag in {"holdout", "unprompted", "sticky"} & set(columns):
                 columns[flag] = columns[flag].fill_null(False)
+            if cells := {field: columns.pop(field) for field in filter(is_context, list(columns))}:
+                contexts, faults = read_contexts(cells, self.context_keys or False)
+                columns["context"] = pa.array([own and pack(own) for own in contexts], pa.binary())
+                shown = islice(faults.items(), BAD_ROWS_SHOWN - len(bad))
+                bad |= {start + row: why for row, why in shown}
+                bad_count += len(faults)
+            start += len(batch)
             yield part, pa.table(columns)
+        if bad:
+            advice = "A context is a flat object. To leave its column out, add --map context="
+            raise self.file.refuse(bad, bad_count, advice)
 
     def read(self) -> tuple[pa.Table, int]:
         """The rows that an import into an empty log would add, less `id`, and how many repeat."""
@@ -98,6 +115,11 @@ class FileLog:
                 f"{unread[0]!r} was not read. If it is a place in a slate, set the experiment's "
                 f"slate, or where there is no experiment add --map position={unread[0]}."
             )
+        unread = [name for name in self.file.unread_columns if name.split(".")[0] == "context"]
+        if unread and self.context_keys is False:
+            notes.append(f"{unread[0][:60]!r} was not read: the experiment does not set context.")
+        if self.file.skipped:
+            notes.append(f"{self.file.skipped:,} lines are no decision that was shown.")
         if self.empty and not self.ratings:
             notes.append(f"{self.empty:,} empty rewards count as 0.")
         if self.capped:
@@ -115,10 +137,11 @@ def open_log(
     optional: Sequence[str] = (),
     arms: Sequence[str] = (),
     metrics: bool = False,
+    context: bool = False,
 ) -> Iterator[FileLog]:
     """`required` and `optional` are the fields to read beyond those that every command does.
 
-    `arms` are names that are known beyond the experiment's. `metrics` reads its metrics too.
+    `arms` are names that are known beyond the experiment's. `metrics` and `context` read those too.
     """
     allowed, cap = Allowed(arms=arms), float(limits.REWARD)
     if experiment:
@@ -139,9 +162,20 @@ def open_log(
         raise BadInput("--map position: the experiment has no slate")
     # A column of that name may be anything in a file that is not known to hold slates.
     unasked = () if experiment and experiment.slate else ("position",)
+    keys = (experiment.context if experiment else True) if context else None
+    for field in filter(is_context, mapping) if context else ():
+        key = context_key_of(field)
+        if mapping[field] and not (keys is True or (keys and key in (None, *keys))):
+            raise BadInput(f"--map {label(field)}: the experiment's context does not include it")
     with open_rows(
-        path, mapping, required=required, optional=optional, allowed=allowed, unasked=unasked
+        path,
+        mapping,
+        required=required,
+        optional=optional,
+        allowed=allowed,
+        unasked=unasked,
+        context=keys or False,
     ) as file:
         ratings = ratings if experiment else file.holds_ratings
         caps = {field: metric.high for field, metric in own.items()}
-        yield FileLog(file, mapping, ratings, cap, caps, metrics)
+        yield FileLog(file, mapping, ratings, cap, caps, metrics, keys)

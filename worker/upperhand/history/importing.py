@@ -70,7 +70,9 @@ async def import_file(
 ) -> Imported:
     experiment = await read_experiment(clients, name)
     with (
-        open_log(path, mapping, experiment, optional=EVERY_FIELD, metrics=True) as source,
+        open_log(
+            path, mapping, experiment, optional=EVERY_FIELD, metrics=True, context=True
+        ) as source,
         Spool() as spool,
     ):
         file, found = source.file, ImportPlan.of(source, spool, progress("Checking", None))
@@ -160,7 +162,8 @@ async def _publish(
                 await follower.catch_up()  # a user may be erased during a long import
                 if len(erased_keys := follower.state.erased) and "user" in columns:
                     gone = np.isin(row_ids.keys_of(columns["user"]), erased_keys) & new[rows]
-                    columns["user"] = pc.if_else(gone, None, columns["user"])
+                    for field in {"user", "context"}.intersection(columns):
+                        columns[field] = pc.if_else(gone, None, columns[field])
                     erased += int(gone.sum())
                 values = encode_outcomes(name, pa.table(columns).filter(new[rows]))
                 await publisher.publish(

@@ -48,7 +48,7 @@ def read_features(message: Message, experiment: Experiment) -> None:
         _read_reward(message, experiment)
         return
     if message.context is not None:
-        message.context = _context(message.context, experiment.context)
+        message.context = read_context(message.context, experiment.context)
     if isinstance(message, Impression):
         _read_impression(message, experiment)
         return
@@ -118,8 +118,9 @@ def _value(value: float | None, scale: Experiment | Metric) -> float:
     return value
 
 
-def _context(value: Any, wanted: bool | list[str]) -> Context | None:
-    if not wanted:
+def read_context(value: Any, wanted: bool | list[str]) -> Context | None:
+    """With only the `wanted` keys. Raises `Unusable`."""
+    if not wanted or value is None:
         return None
     if wanted is not True and type(value) is dict:
         value = {key: value[key] for key in wanted if key in value}

@@ -17,7 +17,7 @@ from upperhand.control.records import ModelBlob, ModelVersion
 from upperhand.control.writer import write_control
 from upperhand.log.reading import expiry
 from upperhand.models import blobs
-from upperhand.models.personal import PersonalModel
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.health import health
 from upperhand.store.connection import Store

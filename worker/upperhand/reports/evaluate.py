@@ -24,11 +24,11 @@ from upperhand.evaluation.evaluate import (
     evaluate,
 )
 from upperhand.evaluation.positions import POSITION_COLUMNS
-from upperhand.factorization import Model
 from upperhand.history.file_log import open_log
 from upperhand.history.row_ids import keys_of
 from upperhand.log import SCHEMA, read_log
 from upperhand.models import blobs
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.errors import BadInput
 from upperhand.runtime.user_keys import NO_USER
 from upperhand.streaming.clients import KafkaClients
@@ -51,6 +51,7 @@ async def evaluate_experiment(clients: KafkaClients, name: str, question: Questi
     experiment = await read_experiment(clients, name)
     target = await _target(question.target, (clients, name))
     columns = dict.fromkeys([*COLUMNS, *POSITION_COLUMNS * bool(experiment.slate)])
+    columns |= {"context": None} if experiment.context else {}
     return question.answer(await read_log(clients, name, list(columns)), target, experiment)
 
 
@@ -69,7 +70,7 @@ def evaluate_file(
     arms = [target.name] if isinstance(target, FixedArm) else []
     arms += target.names if isinstance(target, FixedSlate) else ()
     with open_log(
-        path, mapping, experiment, required=required, optional=optional, arms=arms
+        path, mapping, experiment, required=required, optional=optional, arms=arms, context=True
     ) as source:
         rows, repeats = source.read()
     found = question.answer(_as_log(rows), target, experiment)
@@ -93,7 +94,7 @@ def _as_log(rows: pa.Table) -> pa.Table:
     nobody = np.full(len(rows), NO_USER, np.uint64)
     found["user_key"] = keys_of(found["user"]) if "user" in found else nobody
     absent = {name: pa.nulls(len(rows), SCHEMA.field(name).type) for name in COLUMNS}
-    placed = [name for name in ("position", "identity") if name in found]
+    placed = [name for name in ("position", "identity", "context") if name in found]
     return pa.table(absent | found).select([*COLUMNS, *placed])
 
 
@@ -119,5 +120,5 @@ async def _stored_model(clients: KafkaClients, name: str) -> Greedy:
     if version := history.versions.get(history.serving or max(history.versions, default=0)):
         wanted = [blob for blob in control.blobs.values() if blob.name == version.blob]
         if found := [data async for _, data in blobs.download(clients, wanted)]:
-            return Greedy(Model.from_bytes(found[0]), version.time)
+            return Greedy(PersonalModel.from_bytes(found[0]), version.time)
     raise BadInput(f"{name!r} has no stored model; `upperhand models list` says why")

@@ -12,6 +12,8 @@ from upperhand.config import Experiment
 from upperhand.control.follower import read_control
 from upperhand.control.seeding import find_experiment, record_of
 from upperhand.control.state import ControlState
+from upperhand.inputs.checks import Unusable
+from upperhand.inputs.features import read_context
 from upperhand.ledger import events
 from upperhand.ledger.judge import judge
 from upperhand.ledger.keys import record_keys
@@ -19,7 +21,8 @@ from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.output import UNAVAILABLE
 from upperhand.ledger.verdicts import DECISION, Judgement
 from upperhand.log import outcomes_of, read_log
-from upperhand.messages import Outcome, Selection, check_name, to_milliseconds, to_time
+from upperhand.messages import Context, Outcome, Selection, check_name, to_milliseconds, to_time
+from upperhand.reports.influences import Influences, influences_on
 from upperhand.reports.message_search import FoundMessage, MessageSearch, Period
 from upperhand.reports.user_story import FieldSearch, Order, earlier_selection, orders_within
 from upperhand.runtime.clock import milliseconds
@@ -56,6 +59,7 @@ class Story(msgspec.Struct):
     """The user's selection before this one, whose arm they kept."""
     orders: list[Order] = []
     """The user's rewards with no `id` that came while this decision was open."""
+    influences: Influences | None = None
 
 
 async def explain(
@@ -103,7 +107,22 @@ async def explain(
         if "user" in found.message and user_keys([str(found.message["user"])])[0] in control.erased:
             del found.message["user"]
             found.message.pop("context", None)
+    choice = story.outcome if story.outcome and story.outcome.model else story.selection
+    if choice and choice.model and choice.arm and (context := _context_of(story, experiment)):
+        story.influences = await influences_on(
+            clients, control, name, choice.model, choice.arm, context
+        )
     return story
+
+
+def _context_of(story: Story, experiment: Experiment) -> Context | None:
+    for own in story.outcome, story.selection:
+        if own and own.context:
+            return own.context
+    requests = (m.message for m in story.events if m.kind == "request" and not m.rejected)
+    with suppress(Unusable):
+        return read_context(next(requests, {}).get("context"), experiment.context)
+    return None
 
 
 def _within(time: int, period: Period) -> bool:

@@ -11,7 +11,7 @@ from upperhand.context.packing import Contexts
 from upperhand.context.rows import Rows
 from upperhand.context.tokens import Packed
 from upperhand.context.vocabulary import SAMPLE_ROWS, Limits, Vocabulary
-from upperhand.models.personal import PersonalModel
+from upperhand.personal.model import PersonalModel
 from upperhand.policies import Batch, Counter, Evidence, Observed, Rules, Statistics, choose
 from upperhand.policies.inputs import Flags, Floats, Ints
 
@@ -59,6 +59,7 @@ def play(
     names, luck = list(map(str, range(arms))), np.asarray(rng.random(size))
     arm, regret = np.zeros(size, np.int32), np.zeros(size)
     reward, affinity = np.zeros(size, np.float32), np.ones(size, np.float32)
+    [learning] = rng.spawn(1)  # apart, so that runs with and without context have the same luck
     model, told, fitted, reviewed = None, 0, 0, 0
     for start in range(0, size, batch):
         rows, closed = np.arange(start, min(start + batch, size)), max(start - lag, 0)
@@ -69,8 +70,8 @@ def play(
             evidence.review(rules, totals, reviewed := start)
         if uses_context and has_outgrown(closed, fitted):
             log = arm[:closed], reward[:closed], affinity[:closed]
-            model, fitted = _trained(audience, names, *log, rng), closed
-            arm_rows = model.arm_rows(names, audience.features) if model else arm
+            model, fitted = _trained(audience, names, *log, learning), closed
+            arm_rows = model.arm_rows(names) if model else arm
 
         requests, statistics.in_play = Batch(len(rows)), audience.in_play_at(start)
         if model:

@@ -1,6 +1,6 @@
 """The part of a training run that learns from context and from the arms' features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from upperhand.config import Experiment
 from upperhand.context.coding import Cells
+from upperhand.context.explaining import insights_of
+from upperhand.context.insights import Insights
 from upperhand.context.training import Counted, Training, train
 from upperhand.control.arm_features import Features
 from upperhand.evaluation.arrays import array, flags
@@ -15,8 +17,8 @@ from upperhand.evaluation.contexts import cells_of, rows_of, usable, vocabulary_
 from upperhand.factorization import Model
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
-from upperhand.models.combining import combine
-from upperhand.models.personal import PersonalModel
+from upperhand.personal.combining import combine
+from upperhand.personal.model import PersonalModel
 
 _SAMPLED = "context", "user_key", "position", "identity"
 
@@ -26,6 +28,13 @@ class Learned(NamedTuple):
 
     training: Training
     rows: int
+
+    def insights(self, worth: Mapping[str, float]) -> Insights | None:
+        model, sample = self.training.model, self.training.sample
+        if not (model and sample):
+            return None
+        units = {name: unit for name in model.labels.arm_names if (unit := worth.get(name, 1.0))}
+        return insights_of(model, sample.cells, units) if units else None
 
     def joined(self, factorization: Model | None) -> PersonalModel:
         context, sample = self.training.model, self.training.sample

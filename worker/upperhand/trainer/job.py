@@ -29,7 +29,7 @@ from upperhand.evaluation.report import LIFT_COLUMNS, lift_of
 from upperhand.factorization import Rows, Settings
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
-from upperhand.models.personal import PersonalModel
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.errors import UpperhandError
 from upperhand.runtime.user_keys import NO_USER
 
@@ -50,6 +50,8 @@ class Job(msgspec.Struct):
     features: Features = {}
     sample: list[bytes] = []
     """Some of the segments, which show what the contexts hold before the others come."""
+    worth: dict[str, float] = {}
+    """Each arm's unit reward, or 0 for an arm that is out of play. The default is 1."""
 
 
 def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
@@ -101,6 +103,7 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
         verdict.score,
         verdict.baseline_score,
         {bound: value for bound, value in bounds.items() if value is not None},
+        learned.insights(job.worth) if learned else None,
     )
     return findings, data
 

@@ -2,6 +2,7 @@
 
 from upperhand.reports.sections import (
     agreement,
+    context,
     funnel,
     imported,
     lift,
@@ -19,6 +20,7 @@ SECTIONS = (
     Maker(lift.section),
     Maker(agreement.section),
     Maker(model.section),
+    Maker(context.section),
     Maker(imported.section),
     Maker(funnel.section),
 )

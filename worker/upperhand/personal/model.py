@@ -1,8 +1,8 @@
 """What one version of an experiment's model holds: a factorization, a context model, or both."""
 
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -33,10 +33,31 @@ class PersonalModel:
     context: "ContextModel | None" = None
     overlap: float = 0.0
     """How much of the context's effect a known user's factors already hold, from 0 to 1."""
+    features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By the arm's name. They are not stored: an arm with none has those it was trained with."""
 
-    def arm_rows(self, names: Sequence[str], features: Contexts | None = None) -> Ints:
+    @property
+    def arm_names(self) -> list[str]:
+        """Those that it was trained on."""
+        names = self.factorization.arm_names if self.factorization else []
+        return list(dict.fromkeys(names + self.context.labels.arm_names)) if self.context else names
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest reward."""
+        scale = self.context.labels if self.context else self.factorization
+        assert scale is not None
+        return scale.low, scale.high
+
+    def lacks(self, arms: Ints) -> NDArray[np.bool_]:
+        """Which of these `arm_rows` it was not trained on."""
+        unseen = arms[:, 1] == len(self.context.means) - 1 if self.context else arms[:, 0] < 0
+        return np.asarray(unseen)
+
+    def arm_rows(self, names: Sequence[str]) -> Ints:
         """A row for each arm, by which a `Reading` knows it. It starts with the factorization's."""
         rows = self.factorization.arm_rows(names) if self.factorization else [-1] * len(names)
+        features = list(map(self.features.get, names)) if self.features else None
         further = [self.context.arm_rows(names, features)] if self.context else []
         return np.column_stack([np.array(rows, np.int32), *further])
 
@@ -128,16 +149,21 @@ class Reading:
         if context is None:
             assert factorization is not None
             users = self.user_rows[rows]
-            pairs = np.repeat(users, len(arms)), np.tile(arms[:, 0], len(users))
-            return factorization.predict(*pairs).reshape(len(users), len(arms))
+            if len(users) == 1:
+                return factorization.rewards(users[0], arms[:, 0])[None]
+            rates = factorization.without_optimism.affinity(users, arms[:, 0])
+            return self._in_units(rates * factorization.arm_means[arms[:, 0]])
         rates = context.rates(self.cells, rows, arms[:, 1:])
         if factorization and len(named := np.flatnonzero(self.user_rows[rows] >= 0)):
             tastes = factorization.without_optimism.affinity(
                 self.user_rows[rows[named]], arms[:, 0]
             )
             rates[named] *= self._beyond_context(tastes, rows[named], arms)
-        low, high = np.float32(context.labels.low), np.float32(context.labels.high)
-        rewards: Matrix = low + (high - low) * rates.clip(max=1)
+        return self._in_units(rates.clip(max=1))
+
+    def _in_units(self, rates: Matrix) -> Matrix:
+        low, high = map(np.float32, self.model.bounds)
+        rewards: Matrix = low + (high - low) * rates
         return rewards
 
     def _beyond_context(self, tastes: Matrix, rows: Ints, arms: Ints) -> Matrix:

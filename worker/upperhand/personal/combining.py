@@ -7,7 +7,7 @@ import numpy as np
 from upperhand.context.model import ContextModel
 from upperhand.context.training import Sample
 from upperhand.factorization import Model
-from upperhand.models.personal import PersonalModel
+from upperhand.personal.model import PersonalModel
 
 COMPARED_ARMS = 50
 PRIOR_ROWS = 20.0
