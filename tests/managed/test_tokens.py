@@ -5,6 +5,7 @@ from base64 import urlsafe_b64decode
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from aiokafka.protocol.metadata import MetadataRequest
 
 from tests.managed.issuer import SECRET
 from tests.support import Service, eventually
@@ -14,6 +15,7 @@ from upperhand.config import make_config
 from upperhand.runtime.errors import BadInput, UpperhandError
 from upperhand.streaming import tokens
 from upperhand.streaming.connection import client_settings
+from upperhand.streaming.failover import FailoverClient
 from upperhand.streaming.topics import ensure_topics
 
 
@@ -42,7 +44,7 @@ def listener(broker, pki):
 
 
 def test_the_service_outlives_its_tokens(oauth, listener, issuer, broker, redis_server, tmp_path):
-    issuer.seconds = 3
+    issuer.seconds = 8
     kafka = oauth | listener | {"sasl_oauthbearer_extensions": {"logicalCluster": "lkc-1"}}
     experiments = {"e": {"arms": ["a"], "count_on": "selection"}}
     with Service(tmp_path, broker.address, redis_server.url, experiments, kafka=kafka) as service:
@@ -53,7 +55,7 @@ def test_the_service_outlives_its_tokens(oauth, listener, issuer, broker, redis_
             service.select([{"experiment": "e", "id": ids[-1]}])
             return issuer.issued >= issued
 
-        last = issuer.issued + 2
+        last = issuer.issued + 3
         eventually(lambda: is_answered_until(last))
         assert service.total("e", "pulls") == len(ids)
         assert "s3cret" not in worker.log() and "eyJ" not in worker.log()
@@ -73,6 +75,26 @@ async def test_a_refusal_names_its_cause_and_no_secret(mistake, named, oauth, li
     with pytest.raises(UpperhandError, match=named) as raised:
         await ensure_topics(make_config({"kafka": oauth | listener | mistake}))
     assert "s3cret" not in str(raised.value)
+
+
+async def test_a_connection_is_replaced_once_there_is_a_new_token(oauth, listener, prefix):
+    now, config = 0.0, make_config({"prefix": prefix, "kafka": oauth | listener})
+    source = tokens.ClientCredentials(config.kafka, lambda: now)
+    tokens._shared.append((config.kafka, source))
+    client = FailoverClient(**client_settings(config.kafka))
+    await client.bootstrap()
+    try:
+        first, old = await source.token(), await client._get_conn(1)
+        assert await client._get_conn(1) is old
+        now = 2000
+        while source.latest() == first:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        under_way = old.send(MetadataRequest([]))
+        assert await client._get_conn(1) not in (old, None)
+        assert (await under_way).brokers
+    finally:
+        await client.close()
+    assert not old.connected()
 
 
 async def test_a_token_is_shared_renewed_early_and_kept_through_an_outage(oauth, issuer):

@@ -39,6 +39,8 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
         }
         self._connecting: dict[tuple[int, int], asyncio.Future[Any]] = {}
         self._unanswered: dict[asyncio.Future[Any], Hashable] = {}
+        self._logged_in_with: dict[tuple[int, int], str] = {}
+        self._retired: set[Any] = set()
 
     async def bootstrap(self) -> None:
         addresses = [(host, port) for host, port, _ in self.hosts]
@@ -55,7 +57,7 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
         for task in tasks:
             task.cancel()
         self._sync_task = None
-        for connection in self._conns.values():
+        for connection in [*self._conns.values(), *self._retired]:
             _abort(connection)
         await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -111,6 +113,8 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
         self, node_id: int, *, group: Any = ConnectionGroup.DEFAULT, no_hint: bool = False
     ) -> Any:
         key = node_id, group
+        if self._sasl_oauth_token_provider:
+            self._follow_token(key, self._sasl_oauth_token_provider.latest())
         if (connection := self._conns.get(key)) and connection.connected():
             return connection
         if key not in self._connecting:
@@ -118,6 +122,15 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
             self._connecting[key].add_done_callback(lambda _: self._connecting.pop(key))
         await asyncio.wait([connecting := self._connecting[key]])
         return self._conns.get(key) if not connecting.cancelled() and connecting.result() else None
+
+    def _follow_token(self, key: tuple[int, int], token: str) -> None:
+        """Replaces a connection before its token expires, since aiokafka cannot log in again."""
+        if self._logged_in_with.get(key) != token and key not in self._connecting:
+            self._logged_in_with[key] = token
+            if old := self._conns.pop(key, None):
+                self._retired = {one for one in self._retired if one.connected()} | {old}
+                # Requests that are under way on it still get their answers.
+                asyncio.get_running_loop().call_later(self._request_timeout_ms / 1000, _abort, old)
 
     async def _first_answer(self, brokers: list[Any], ask: Callable[[Any], Awaitable[Any]]) -> Any:
         """Asks one broker, and then another whenever those asked have failed or are slow.

@@ -15,7 +15,7 @@ from upperhand.config import Kafka
 from upperhand.runtime.errors import BadInput
 from upperhand.streaming.endpoint import Endpoint
 
-# A broker may end a connection when its token expires, so each starts with a good part left.
+# A broker may end a connection when its token expires, so the next one is fetched early.
 _RENEW_AT = 0.5
 _RETRY_AFTER = 1.0
 _NOT_A_TOKEN = re.compile(r"[^\x21-\x7e]")
@@ -40,13 +40,18 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     async def issue(self) -> tuple[str, float]:
         """A new token, and the seconds that it lasts. Raises `NoToken`."""
 
-    async def token(self) -> str:
+    def latest(self) -> str:
+        """It waits for nothing, but asks for the next token if that is due."""
         if self._now() >= self._renew_at:
             renewal, loop = self._renewal, asyncio.get_running_loop()
             if not renewal or renewal.done() or renewal.get_loop() is not loop:
-                renewal = self._renewal = loop.create_task(self._renew())
-            if self._now() >= self._expires_at:
-                await asyncio.shield(renewal)
+                self._renewal = loop.create_task(self._renew())
+        return self._token
+
+    async def token(self) -> str:
+        self.latest()
+        if self._renewal and not self._renewal.done() and self._now() >= self._expires_at:
+            await asyncio.shield(self._renewal)
         if self._failure and self._now() >= self._expires_at:
             raise NoToken(self._failure)
         return self._token
@@ -63,10 +68,10 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
 
 
 class _Grant(msgspec.Struct):
-    """A token endpoint's answer. One that gives no lifetime is asked again every minute."""
+    """A token endpoint's answer. With no lifetime given, a short one is assumed."""
 
     access_token: str
-    expires_in: float = 120
+    expires_in: float = 300
 
 
 class ClientCredentials(Tokens):
@@ -134,8 +139,8 @@ class AwsSigner(Tokens):
             # With no credentials at all, the signer fails on an attribute of None.
             cause = "none were found" if isinstance(error, AttributeError) else error
             raise NoToken(f"cannot sign with AWS credentials: {cause}") from None
-        # The token claims 15 minutes, but it ends with the temporary credentials that signed it.
-        return token, 120
+        # The token claims 15 minutes, but temporary credentials may have only five left.
+        return token, 480
 
 
 _shared: list[tuple[Kafka, Tokens]] = []
