@@ -51,6 +51,7 @@ def components():
         arms={"type": "object", "additionalProperties": arm},
         **dict.fromkeys(["open", "waiting", "outcomes", "unmatched"], COUNT),
         model={"type": ["integer", "null"]},
+        position_bias=list_of(NUMBER),
         settings=named("Settings"),
         origin={"enum": ["file", "admin", "template"]},
         changes=list_of(having(time=TEXT, action=TEXT, detail=TEXT, by=TEXT)),

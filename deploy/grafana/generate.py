@@ -223,6 +223,10 @@ def experiment():
                 {bound: q.latest(metrics.LIFT, where=f'bound="{bound}"')
                  for bound in ("estimate", "low", "high")})),
         ],
+        "Slates": [
+            graph("Position bias", metrics.POSITION_BIAS.documentation, "percentunit",
+                  {"position {{position}}": q.latest(metrics.POSITION_BIAS, "position")}).span(24),
+        ],
         "Named metrics": [
             with_dashed_bounds(graph(
                 "Metric means", "Each arm's mean. Dashed: its 95% interval.", "none",

@@ -23,6 +23,8 @@ def queries():
         for panel in json.loads(file.read_text())["panels"]:
             for target in panel.get("targets", []):
                 expression = target["expr"]
+                if panel["title"] == "Position bias":
+                    expression = expression.replace("$experiment", "shelf")
                 for variable, value in VARIABLES.items():
                     expression = expression.replace(variable, value)
                 yield (file.stem, panel["title"], target["legendFormat"]), expression
@@ -58,6 +60,7 @@ class Site:
 @pytest.fixture(scope="module")
 def site(kafka, tmp_path_factory):
     folder, experiments = tmp_path_factory.mktemp("dashboards"), {"films": FILMS | {"holdout": 0.4}}
+    experiments["shelf"] = {"arms": GENRES, "count_on": "impression", "slate": 2}
     http = {"deadline": "30s"}
     with (
         local.Redis({"maxmemory": "8gb"}) as redis,

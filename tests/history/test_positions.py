@@ -104,3 +104,15 @@ def test_fit_predicts_the_first_position_when_it_is_told_of_positions(site):
     outcomes = [replace(outcome, user=f"u{int(outcome.id) % 50}") for outcome in shown(5000)]
     model = upperhand.fit(as_file(site, outcomes), columns={"position": "position"})
     assert model.predict(["new"] * 4, list(RATES)) == pytest.approx([*RATES.values()], rel=0.15)
+
+
+def test_imported_arms_are_judged_by_their_positions_and_counted_exactly(site):
+    outcomes = [o for o in shown(6000) if (o.arm == "a") != (o.position == 1) or int(o.id) < 900]
+    for _ in range(2):
+        site.run("import", "shelf", as_file(site, outcomes))
+    status = site.json("status", "shelf")["experiments"]["shelf"]
+    assert status["position_bias"] == pytest.approx(BIAS, rel=0.2)
+    for name, arm in status["arms"].items():
+        rewards = [outcome.reward for outcome in outcomes if outcome.arm == name]
+        assert (arm["imported_pulls"], arm["imported_reward_sum"]) == (len(rewards), sum(rewards))
+        assert arm["mean"] == pytest.approx(RATES[name], rel=0.15)

@@ -110,6 +110,9 @@ METRIC_HIGH = _shared("metric_mean_high", "Upper end of that mean's 95% interval
 GUARDRAIL_PAUSED = _shared(
     "guardrail_paused", "1 for an arm that this metric's guardrail has paused.", *_ARM, "metric"
 )
+POSITION_BIAS = _shared(
+    "position_bias", "What a slate's position earns, over the first.", "experiment", "position"
+)
 OPEN = _shared("open_decisions", "Decisions whose window has not closed.", "experiment")
 WAITING = _shared("waiting_feedback", "Feedback that waits for its decision.", "experiment")
 OUTCOMES = _shared("outcomes_total", "Outcomes added to the log.", "experiment")

@@ -56,6 +56,10 @@ def _print(name: str, figures: dict[str, Any]) -> None:
         f": {figures['open']:,} open, {figures['outcomes']:,} outcomes, "
         f"{figures['unmatched']:,} unmatched, model {figures['model'] or 'none'}"
     )
+    if len(bias := figures.get("position_bias", ())) > 1:
+        out.print(
+            "position bias", ", ".join(f"{factor:.2f}".removesuffix(".00") for factor in bias)
+        )
     arms = list(figures["arms"].items())
     if len(arms) > _ARMS_SHOWN:
         arms.sort(key=lambda arm: -arm[1]["pulls"] - arm[1]["imported_pulls"])

@@ -176,6 +176,8 @@ class Experiment(Section):
     def _features_fit_together(self) -> Self:
         if self.slate and (self.sticky or self.baseline != "even"):
             raise ValueError("sticky and baseline are for one arm, so they do not apply to a slate")
+        if self.slate and self.conclude_within:
+            raise ValueError("conclude_within keeps one arm, which cannot fill a slate")
         if self.rewards_by == "user" and self.reward_type == "rating":
             raise ValueError("rewards_by does not apply to ratings, which name a user and an arm")
         is_listed = self.arms is None or self.baseline in [arm.name for arm in self.arms]

@@ -43,17 +43,27 @@ def between(log: pa.Table, since: int | None, until: int | None) -> pa.Table:
     return log if until is None else log.filter(pc.less(log["time"], until))
 
 
-def imported_totals(*tables: pa.Table) -> dict[str, tuple[float, float, float]]:
+def imported_totals(*tables: pa.Table) -> dict[int, dict[str, Floats]]:
     """Each arm's pulls, reward sum and sum of squares, in tables of imported rows.
 
-    Ratings with no decision, and pulls that were never rated, say nothing of an arm's mean.
+    Those of all rows are under 0, and those of each position under its number. Ratings with no
+    decision, and pulls that were never rated, say nothing of an arm's mean.
     """
-    found: dict[str, NDArray[np.float64]] = {}
+    found: dict[int, dict[str, Floats]] = {0: {}}
     for table in tables:
         counted = table.filter(pc.and_not(table["reward"].is_valid(), table["unprompted"]))
-        arm, names = numbered(counted["arm"])
-        reward = array(counted["reward"])
-        sums = [np.bincount(arm, weights, len(names)) for weights in (None, reward, reward**2)]
-        for name, row in zip(names, np.column_stack(sums), strict=True):
-            found[name] = found.get(name, 0.0) + row
-    return {name: tuple(row.tolist()) for name, row in found.items()}
+        _add_sums(counted, found[0])
+        if "position" in counted.column_names:
+            for position in counted["position"].unique().drop_null().to_pylist():
+                own = counted.select(["arm", "reward"]).filter(
+                    pc.equal(counted["position"], position)
+                )
+                _add_sums(own, found.setdefault(position, {}))
+    return found
+
+
+def _add_sums(rows: pa.Table, found: dict[str, Floats]) -> None:
+    (arm, names), reward = numbered(rows["arm"]), array(rows["reward"])
+    sums = [np.bincount(arm, weights, len(names)) for weights in (None, reward, reward**2)]
+    for name, row in zip(names, np.column_stack(sums), strict=True):
+        found[name] = found.get(name, 0.0) + row

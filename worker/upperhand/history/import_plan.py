@@ -20,7 +20,7 @@ from upperhand.log.schema import identities
 from upperhand.runtime.spool import Spool
 from upperhand.runtime.user_keys import position_term
 
-LOG_COLUMNS = ("identity", "arm", "reward", "time", "imported", "unprompted")
+LOG_COLUMNS = ("identity", "arm", "reward", "time", "imported", "unprompted", "position")
 _ROWS_AT_ONCE = 8192  # few enough to stay in the processor's cache
 _HOUR_MS = 3_600_000
 _MOST_LOOKALIKES = 0.01

@@ -5,6 +5,7 @@ import numpy as np
 from upperhand.config import Experiment
 from upperhand.evaluation.verdict import leader_of
 from upperhand.ledger.roster import Roster
+from upperhand.ledger.slates import with_positions
 from upperhand.policies import Counter, summarise
 
 
@@ -14,7 +15,7 @@ def leader(roster: Roster, settings: Experiment, now: int, or_any: bool = False)
         return None
     roster.configure(settings)
     roster.review(now)
-    statistics = roster.statistics(settings)
+    statistics = with_positions(roster.statistics(settings), roster, settings)
     worth = statistics.unit_reward * (summarise(roster.rules, statistics).mean - settings.low)
     tried = statistics.totals[:, [Counter.OBSERVED, Counter.IMPORTED_PULLS]].T
     found = leader_of(worth, tried[0] if tried[0].any() else tried[1], statistics.in_play)

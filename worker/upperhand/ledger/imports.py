@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from upperhand.ledger.journal import Tally, adjustment
+from upperhand.ledger.facets import MAIN
+from upperhand.ledger.journal import Rows, Tally, adjustment
 from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.roster import Roster
 from upperhand.policies import Counter
 
-Sums = Mapping[str, Sequence[float]]
+ArmSums = Mapping[str, Sequence[float] | Rows]
 """Each arm's pulls, reward sum and sum of squares."""
+Sums = Mapping[int, ArmSums]
+"""Of all rows under `MAIN`, and of each position under its number."""
 IMPORTED = [Counter.IMPORTED_PULLS, Counter.IMPORTED_REWARD_SUM, Counter.IMPORTED_REWARD_SQUARES]
 
 
@@ -28,14 +32,21 @@ async def set_imported(
     that has rows which have expired, and keeps them.
     """
     roster = mirror.rosters[experiment]
-    await mirror.register_arms({roster: list(logged)})
+    await mirror.register_arms({roster: list(logged[MAIN])})
     await mirror.refresh()
+    own = {code: _change(roster, code, sums, added.get(code, {})) for code, sums in logged.items()}
+    changes = adjustment(roster.number, own.pop(MAIN), {Tally.IMPORTS: turns})
+    changes.facets = {code: adjustment(roster.number, change, {}) for code, change in own.items()}
+    token = f"import {roster.number} {roster.since} {turn}"
+    return await mirror.ledger.add_once(token, changes.encode())
+
+
+def _change(roster: Roster, code: int, logged: ArmSums, added: ArmSums) -> Rows:
     in_log, new = (
         np.array([sums.get(arm, (0, 0, 0)) for arm in roster.arms]).reshape(-1, 3)
         for sums in (logged, added)
     )
-    missing, change = in_log - roster.totals[:, IMPORTED], np.zeros_like(roster.totals)
+    totals = roster.facet(code).totals
+    missing, change = in_log - totals[:, IMPORTED], np.zeros_like(totals)
     change[:, IMPORTED] = np.where(missing[:, :1] >= new[:, :1], missing, new)
-    changes = adjustment(roster.number, change, {Tally.IMPORTS: turns})
-    token = f"import {roster.number} {roster.since} {turn}"
-    return await mirror.ledger.add_once(token, changes.encode())
+    return change

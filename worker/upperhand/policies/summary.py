@@ -86,7 +86,8 @@ def _worth_in_slates(
     exposure, pulls = statistics.totals.T[[Counter.EXPOSURE, Counter.OBSERVED]]
     rarer = rate * np.minimum((exposure + 1e-9) / (pulls + 1e-9), 1.0)
     noise = np.maximum(1.0 - rate, 0.1) / np.maximum(1.0 - rarer, 0.1)
-    return noise * levels.worth(placed.doubt, rate, count * noise)
+    worth: Floats = noise * levels.worth(placed.doubt, rate, count * noise)
+    return worth
 
 
 def _live(rules: Rules, statistics: Statistics) -> tuple[Floats, Floats, Floats, Floats]:

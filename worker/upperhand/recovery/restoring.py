@@ -128,12 +128,10 @@ async def restore_imports(clients: KafkaClients, session: Session) -> None:
             await imports.set_imported(mirror, name, turn, totals, {}, turns=wanted - turn)
 
 
-def _imported_totals(
-    clients: KafkaClients, name: str, now: int
-) -> dict[str, tuple[float, float, float]]:
+def _imported_totals(clients: KafkaClients, name: str, now: int) -> imports.Sums:
     from upperhand.evaluation.arrays import imported_totals
     from upperhand.log import read_log
 
-    columns = "arm", "reward", "imported", "unprompted"
+    columns = "arm", "reward", "imported", "unprompted", "position"
     log = asyncio.run(read_log(clients, name, columns, clock=lambda: now))
     return imported_totals(log.filter(log["imported"]))

@@ -14,6 +14,7 @@ from upperhand.ledger.guardrails import Pauses
 from upperhand.ledger.journal import Tally
 from upperhand.ledger.mirror import Mirror
 from upperhand.ledger.roster import Roster
+from upperhand.ledger.slates import positions_of, with_positions
 from upperhand.policies import Counter, summarise
 from upperhand.recovery.migration.format1 import OldLedger
 from upperhand.reports.metric_status import add_metrics
@@ -95,6 +96,9 @@ def experiment_figures(
         "outcomes": roster.outcomes,
         "unmatched": roster.tally(Tally.UNMATCHED),
         "model": model.version if model else None,
+        "position_bias": positions_of(roster, experiment).bias.tolist()
+        if experiment.slate
+        else [1.0],
     }
 
 
@@ -107,7 +111,7 @@ def _arms(roster: Roster, experiment: Experiment, now: int) -> dict[str, dict[st
         return {}
     roster.configure(experiment)
     roster.review(now)
-    statistics = roster.statistics(experiment)
+    statistics = with_positions(roster.statistics(experiment), roster, experiment)
     summary = summarise(roster.rules, statistics)
     states = np.where(statistics.in_play, "in_play", "removed")
     states[[arm - 1 for arm in roster.states if roster.is_paused(arm)]] = "paused"

@@ -14,6 +14,7 @@ from upperhand.inputs.checks import Cause
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.journal import Tally
 from upperhand.ledger.session import Session
+from upperhand.ledger.slates import with_positions
 from upperhand.metrics import ARM_SERIES, OTHER_ARMS, Sample
 from upperhand.policies import Counter, Statistics, Totals, summarise
 from upperhand.runtime.health import health
@@ -78,6 +79,11 @@ class Gauges:
             if roster.reviewed_at != roster.changed_at:
                 roster.review(now)
             arms = {arm: row for row, arm in enumerate(roster.arms[:most_arms]) if arm}
+            if placed := with_positions(
+                experiment.statistics, roster, experiment.settings
+            ).placement:
+                biases = enumerate(placed.bias.tolist(), 1)
+                plain += [(metrics.POSITION_BIAS, (name, str(at)), bias) for at, bias in biases]
             # In a sticky experiment the statistics count users, and only the totals are exact.
             statistics, totals = deepcopy(experiment.statistics), roster.totals.copy()
             all_arms.append((experiment, arms, statistics, totals))
