@@ -1,5 +1,6 @@
 """What only the Python clients have: threads, forks, exits and Python's own types."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -24,7 +25,7 @@ import trustme
 import upperhand_client
 from tests.clients.drivers import driver
 from upperhand import local
-from upperhand_client import Client, Decision, Unavailable
+from upperhand_client import AsyncClient, Client, Decision, Unavailable
 from upperhand_client.testing import FakeClient
 
 
@@ -113,6 +114,17 @@ def test_a_forked_worker_and_its_parent_both_go_on(echo):
     assert [message["id"] for message in echo.feedback] == ["child", "parent"]
 
 
+def test_an_async_client_serves_one_event_loop_at_a_time(echo):
+    client = AsyncClient(echo.url, deadline=60)
+    with asyncio.Runner() as first, asyncio.Runner() as second:
+        first.run(client.select("e"))
+        with pytest.raises(RuntimeError, match="another event loop"):
+            second.run(client.select("e"))
+        first.run(client.close())
+        assert second.run(client.select("e")).arm == "a"
+        second.run(client.close())
+
+
 def test_the_values_that_python_programs_have_are_sent_as_plain_json():
     fake = FakeClient({"e": 7})
     context = {"age": np.int64(3), "cart": Decimal("1.5"), "tags": {"x"}, "city": np.str_("Oslo")}
@@ -140,6 +152,7 @@ def test_a_fallback_can_be_stored_and_rewarded_later():
         (lambda c: c.select("e", fallback="a", usr="u1"), TypeError, "'usr'"),
         (lambda c: c.select("e", fallback="a", context={"x": object()}), TypeError, "object"),
         (lambda c: Client("localhost:6066"), ValueError, "must look like"),
+        (lambda c: Client("http://localhost:6o66"), ValueError, "Port"),
         (lambda c: Client(token="a\nb"), ValueError, "one line"),
         (lambda c: Client(deadline=0), ValueError, "above 0"),
     ],

@@ -1,5 +1,6 @@
 """The client for asyncio."""
 
+import asyncio
 from typing import Self, Unpack
 
 from upperhand_client.answers import Decision, Ranking
@@ -54,5 +55,8 @@ class AsyncClient(BaseClient):
 
     def _open(self) -> Outbox:
         if self._outbox is None:
+            self._loop = asyncio.get_running_loop()
             self._outbox = Outbox(self._settings, self._count_dropped)
+        elif self._loop is not asyncio.get_running_loop():
+            raise RuntimeError("this AsyncClient is open on another event loop; close it there")
         return self._outbox

@@ -37,7 +37,7 @@ class AsyncPool:
             raise too_late(seconds) from None
         except aiohttp.ClientConnectorError as error:
             raise not_connected(error) from None
-        except aiohttp.ClientError as error:
+        except (aiohttp.ClientError, OSError) as error:
             raise broken(error) from None
 
     async def close(self) -> None:

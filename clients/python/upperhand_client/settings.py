@@ -31,7 +31,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         url = urlsplit(self.url)
-        if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc:
+        has_address = url.hostname and url.port != 0 and "@" not in url.netloc
+        if url.scheme not in ("http", "https") or not has_address:
             raise ValueError(f"the URL must look like {DEFAULT_URL}, and hold no password")
         if not ((token := (self.token or "").strip()).isascii() and token.isprintable()):
             raise ValueError("the token must be one line of ASCII")
