@@ -93,6 +93,14 @@ def test_shadow_mode_shows_agreement_and_says_that_it_proves_no_gain():
     assert "Only a random share" in wording.lift_details(None, 1, True)[0]
 
 
+def test_an_arm_that_the_callers_rules_aim_at_keen_users_is_compared_without_them():
+    drawn = [outcome(n, n, "ab"[n % 2], n % 10 < 2) for n in range(400)]
+    aimed = [outcome(n + 0.5, -n, "a", 1, holdout=True, suggested="b") for n in range(1, 400)]
+    arms = figures_of(table_of(drawn + aimed), settings(baseline="request")).arms
+    assert arms["a"].mean > 0.7
+    assert arms["a"].compared.mean.value == pytest.approx(0.2)
+
+
 def test_a_sticky_report_counts_each_user_once_from_their_first_pull():
     visits = [
         outcome(0, "loyal", "a"),

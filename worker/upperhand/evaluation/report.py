@@ -168,6 +168,8 @@ class _Sample:
     """The live pulls by which arms are compared. In a sticky experiment they are its users."""
 
     def __init__(self, log: Outcomes, live: Flags) -> None:
+        if log.experiment.baseline == "request" and (live & ~log.got_baseline).any():
+            live = live & ~log.got_baseline  # the caller may have aimed its arms at keen users
         self._log, self._live = log, np.flatnonzero(live)
         self._users = log.users(self._live) if log.experiment.sticky else None
         rows = self._live
