@@ -38,4 +38,6 @@ def test_the_demo_learns_serves_a_model_stays_and_leaves_nothing_behind(tmp_path
     assert ucb_pulls < even_pulls
     now, before = re.search(r"is serving: (\d+)% click now, (\d+)% before", printed).groups()
     assert int(now) > int(before)
+    phone, desktop = map(int, re.findall(r"users +Get the app +(\d+)%", printed))
+    assert phone > 60 > 40 > desktop
     assert not list(tmp_path.glob("upperhand*"))

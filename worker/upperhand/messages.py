@@ -212,6 +212,7 @@ class RankRequest(Struct, omit_defaults=True, gc=False):
     arms: Arms | None = None
     exclude: Arms | None = None
     count: Annotated[int, Meta(ge=1, le=limits.ARMS_IN_REQUEST)] | None = None
+    context: OptInContext = None
 
 
 class ScoredArm(Struct, gc=False):

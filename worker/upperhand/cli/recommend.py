@@ -36,6 +36,9 @@ def recommend(
         bool,
         typer.Option("--exclude-rated", help="Leave out what the user rated, clicked or bought."),
     ] = False,
+    context: Annotated[
+        str | None, typer.Option(metavar="JSON", help="""The visit, as in '{"device": "phone"}'.""")
+    ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -43,12 +46,16 @@ def recommend(
     import msgspec
     from rich.table import Column, Table
 
-    from upperhand.messages import check_name
+    from upperhand.messages import Context, check_name
 
     for name, what in [(user, "a user"), *((arm, "an arm") for arm in arms or ())]:
         check_name(name, what)
+    try:
+        visit = msgspec.json.decode(context or "{}", type=Context)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"--context takes a flat JSON object: {error}") from None
     ranking = _recommender(source, user if exclude_rated else None, config).ranking(
-        user, count, arms=arms, exclude=exclude or (), exclude_rated=exclude_rated
+        user, count, arms=arms, exclude=exclude or (), exclude_rated=exclude_rated, context=visit
     )
     if as_json:
         print_json(msgspec.to_builtins(ranking))
@@ -57,7 +64,7 @@ def recommend(
     for scored in ranking.arms:
         table.add_row(printable(scored.arm), f"{scored.score:.4g}")
     out.print(table if ranking.arms else "No arm is left to recommend.")
-    if ranking.arms and not ranking.known_user:
+    if ranking.arms and not (ranking.known_user or visit):
         out.print("No model knows this user, so the scores are those of an average user.")
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from upperhand.simulation import Runs
 
 MOST_DECISIONS = 10**10
+MOST_SEGMENT_PULLS, MOST_SEGMENT_RATES = 2 * 10**6, 10**8
 MOST_AT_ONCE = 10**7
 MOST_ARMS_IN_ALL_RUNS = 10**7
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -81,6 +83,14 @@ def simulate(
         str | None,
         typer.Option(metavar="LIST", help="The true one, as 1,0.6,0.4. Default: 1 / position."),
     ] = None,
+    segment: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LIST",
+            help="The rates of a further group of visitors, whom the context tells apart. "
+            "May be repeated.",
+        ),
+    ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the result, as PNG, SVG or PDF.")
     ] = None,
@@ -132,10 +142,21 @@ def simulate(
     if plot is not None and not plot.parent.is_dir():
         raise BadInput(f"--plot {plot}: there is no folder {plot.parent}")
 
+    groups = [first, *(_read_rates("--segment", text) for text in segment or ())]
+    if segment:
+        if later_rates or cycle or bias or (sale, show_rate, selectors) != (1, 1, 1):
+            others = "--later-rates, --cycle, --sale, --show-rate, --selectors or --slate"
+            raise BadInput(f"--segment does not go with {others}")
+        if any(len(group) != len(first) for group in groups):
+            raise BadInput(f"--segment needs a rate for each of the {len(first):,} arms")
+        if pulls > (most := min(MOST_SEGMENT_PULLS, MOST_SEGMENT_RATES // len(first))):
+            raise BadInput(f"with --segment and these arms, --pulls may be at most {most:,}")
+        later = np.mean(groups, axis=0).tolist()
+
     from upperhand import simulation
 
     world = simulation.World(
-        np.array(first),
+        np.mean(groups, axis=0),
         None if later_rates is None else np.array(later),
         joins=joining,
         cycle=cycle,
@@ -147,13 +168,19 @@ def simulate(
     )
     traffic = simulation.Traffic(pulls_a_place, batch, delay, show_rate, selectors)
     seconds = None if half_life is None else half_life / traffic.per_second
+    players = {name: (Rules(name, floor=floor, half_life=seconds), False) for name in names}
+    for name in filter(lambda name: POLICIES[name].personal, names if segment else ()):
+        players[f"{name} with context"] = players[name][0], True
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
-        task = bar.add_task("Simulating", total=len(names) * runs * traffic.decisions)
-        rules = [Rules(name, floor=floor, half_life=seconds) for name in names]
-        played = simulation.simulate_each(
-            world, rules, traffic, runs, seed, lambda decisions: bar.advance(task, decisions)
-        )
-        results = dict(zip(names, played, strict=True))
+        task = bar.add_task("Simulating", total=len(players) * runs * traffic.decisions)
+        course = traffic, runs, seed, partial(bar.advance, task)
+        if segment:
+            from upperhand.simulation.segments import simulate_segments
+
+            played = simulate_segments(np.array(groups), joining, list(players.values()), *course)
+        else:
+            played = simulation.simulate_each(world, [own for own, _ in players.values()], *course)
+    results = dict(zip(players, played, strict=True))
 
     title = f"Slates of {places} from " * bool(bias)
     title += f"{len(first):,} arms, {pulls:,} pulls, batch {batch:,}, delay {delay:,g}; "
@@ -162,7 +189,7 @@ def simulate(
         setting = {"pulls": pulls, "runs": runs, "seed": seed, "batch": batch, "delay": delay}
         print_json({**setting, "policies": {name: _figures(r) for name, r in results.items()}})
     else:
-        _print_table(title, results, int(np.argmax(later)))
+        _print_table(title, results, int(np.argmax(later)), bool(segment))
     if plot is not None:
         from upperhand.simulation.plot import draw
 
@@ -226,7 +253,7 @@ def _figures(runs: "Runs") -> dict[str, object]:
     }
 
 
-def _print_table(title: str, results: dict[str, "Runs"], best_arm: int) -> None:
+def _print_table(title: str, results: dict[str, "Runs"], best_arm: int, by_segment: bool) -> None:
     from rich.table import Table
 
     from upperhand.simulation import standard_error
@@ -243,5 +270,6 @@ def _print_table(title: str, results: dict[str, "Runs"], best_arm: int) -> None:
             f"{runs.pulls[:, best_arm].sum() / max(runs.pulls.sum(), 1):.1%}",
         )
     best = "arms, best first" if runs.position_bias.shape[1] > 1 else "arm"
-    note = f"Regret is the clicks lost against always showing the best {best}."
+    whose = "each group its own" if by_segment else "the"
+    note = f"Regret is the clicks lost against always showing {whose} best {best}."
     out.print(title, table, note, sep="\n")

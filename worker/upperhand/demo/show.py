@@ -13,7 +13,7 @@ from rich.live import Live
 from upperhand import local
 from upperhand.control.follower import ControlFollower
 from upperhand.demo import view
-from upperhand.demo.site import FILMS, Visitors
+from upperhand.demo.site import FILMS, OFFERS, Visitors
 from upperhand.demo.stack import Stack, running_stack
 from upperhand.demo.traffic import Traffic
 from upperhand.reports.status import read_status
@@ -96,10 +96,13 @@ async def _play(stack: Stack, seconds: float, draw: Draw) -> view.Frame:
                 return frame
             if elapsed > seconds and not _is_untouched(frame):
                 return frame
-            if elapsed > seconds and visitors.personal_viewings >= _PERSONAL_VIEWINGS:
+            personal = min(visitors.personal_viewings, visitors.offers_by_context)
+            if elapsed > seconds and personal >= _PERSONAL_VIEWINGS:
                 open_for_visits = False
             if not stack.service.running or elapsed > seconds + _PATIENCE:
-                missing = "counting" if status[FILMS]["model"] else "training"
+                missing = (
+                    "counting" if status[FILMS]["model"] and status[OFFERS]["model"] else "training"
+                )
                 words = stack.service.last_words()
                 raise UpperhandError(f"the service did not finish {missing}: {words}")
 
@@ -118,7 +121,7 @@ async def _stay(stack: Stack, visitors: Visitors) -> None:
             visitors.experiments = [
                 name
                 for name, settings in control.state.experiments.items()
-                if name != FILMS and settings.reward_type == "click"
+                if name not in (FILMS, OFFERS) and settings.reward_type == "click"
             ]
             await traffic.admit_visitors(_VISITS_WHILE_STAYING)
             await asyncio.sleep(0.3)

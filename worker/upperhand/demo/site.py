@@ -18,12 +18,22 @@ REGULARS = {f"user-{number}": GENRES[number % len(GENRES)] for number in range(2
 FAVOURITE_RATE, OTHER_RATE = 0.6, 0.05
 _MOST_KEPT = 100_000
 
+# In a fourth the visitors have no name, but their context has a device, which decides what suits.
+OFFERS = "offers"
+SUITED = {"phone": "Get the app", "desktop": "Newsletter"}
+SUITED_RATE, UNSUITED_RATE = 0.3, 0.05
+
 
 def experiments() -> dict[str, object]:
     common = {"count_on": "impression", "window": "5s"}
     banners = {policy: {**common, "arms": list(BANNERS), "policy": policy} for policy in POLICIES}
     films = {**common, "arms": list(GENRES), "retrain_every": "6s", "holdout": 0.2}
-    return {**banners, FILMS: films}
+    offers = {**common, "arms": list(SUITED.values()), "context": True}
+    return {**banners, FILMS: films, OFFERS: offers}
+
+
+def _device(visit: int) -> str:
+    return list(SUITED)[visit % len(SUITED)]
 
 
 def _conversion_rate(arm: str) -> float:
@@ -47,10 +57,13 @@ class Visitors:
         self._random = generator
         self._regulars = list(REGULARS)
         self.experiments: Collection[str] = POLICIES
-        """Those that every visitor sees, besides the films."""
+        """Those that every visitor sees, besides the films and the offers."""
         self.visits = self.personal_viewings = 0
         self.before_model: list[Viewing] = []
         self.recent: deque[Viewing] = deque(maxlen=1000)
+        self.offers: deque[tuple[str, str]] = deque(maxlen=500)
+        """The latest visitors' devices, and the offers that they were shown."""
+        self.offers_by_context = 0
 
     def visit(self, count: int) -> Iterator[Request]:
         for _ in range(count):
@@ -58,10 +71,18 @@ class Visitors:
             for experiment in self.experiments:
                 yield Request(experiment, self.visits)
             yield Request(FILMS, self.visits, user=self._random.choice(self._regulars))
+            context = {"device": _device(self.visits), "basket": self._random.randrange(200)}
+            yield Request(OFFERS, self.visits, context=context)
 
     def see(self, selection: Selection) -> tuple[Impression, Reward | None]:
         assert selection.arm is not None
-        if selection.user is None:
+        if selection.experiment == OFFERS:
+            device = _device(int(selection.id))
+            rate = SUITED_RATE if selection.arm == SUITED[device] else UNSUITED_RATE
+            clicked = self._random.random() < rate
+            self.offers.append((device, selection.arm))
+            self.offers_by_context += selection.model is not None
+        elif selection.user is None:
             clicked = self._random.random() < _conversion_rate(selection.arm)
         else:
             favourite = REGULARS[selection.user]

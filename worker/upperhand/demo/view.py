@@ -8,7 +8,16 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from upperhand.demo.site import BANNERS, FILMS, GENRES, POLICIES, REGULARS, Viewing, Visitors
+from upperhand.demo.site import (
+    BANNERS,
+    FILMS,
+    GENRES,
+    POLICIES,
+    REGULARS,
+    SUITED,
+    Viewing,
+    Visitors,
+)
 
 _TITLES = {"ucb": "ucb", "even": "even split"}
 
@@ -36,6 +45,9 @@ def picture(frame: Frame, footer: str) -> RenderableType:
         _heading("Which film?", f"Each of {len(REGULARS)} regulars has a secret favourite genre."),
         _films(frame.visitors),
         Text(_model(frame), "bold green" if frame.status[FILMS]["model"] else ""),
+        "",
+        _heading("Which offer?", "Visitors have no name, but their context has a device."),
+        _offers(frame.visitors),
         "",
         Text(_monitoring(frame), "dim"),
         Text(footer, "dim"),
@@ -104,6 +116,21 @@ def _films(visitors: Visitors) -> Table:
             bar = _bar(share, 9, "green" if genre == favourite else "blue")
             cells.append(Text.assemble(f"{share:4.0%} ", bar))
         table.add_row(f"{favourite} fans", *cells)
+    return table
+
+
+def _offers(visitors: Visitors) -> Table:
+    table = _table()
+    table.show_header = False
+    table.add_column(width=18)
+    for device, suited in SUITED.items():
+        shown = [offer for own, offer in visitors.offers if own == device]
+        cells = []
+        for offer in SUITED.values():
+            share = shown.count(offer) / max(len(shown), 1)
+            bar = _bar(share, 9, "green" if offer == suited else "blue")
+            cells.append(Text.assemble(f"{offer} {share:4.0%} ", bar, "  "))
+        table.add_row(f"{device} users", *cells)
     return table
 
 

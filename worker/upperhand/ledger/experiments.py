@@ -15,7 +15,7 @@ from upperhand.runtime import limits
 from upperhand.store.catalog import ArmState
 
 if TYPE_CHECKING:
-    from upperhand.factorization import Model
+    from upperhand.personal.model import PersonalModel
 
 
 GRACE = 2000
@@ -26,7 +26,7 @@ class ServedModel(NamedTuple):
     """The model that personalises an experiment's choices."""
 
     version: int
-    model: "Model"
+    model: "PersonalModel"
 
 
 class ServedExperiment:
@@ -76,7 +76,8 @@ class ServedExperiment:
         if known_for is not served or self._renamed != self.roster.renamed:
             rows, self._renamed = rows[:0], self.roster.renamed
         if len(rows) < len(self.roster.arms):
-            rows = np.concatenate([rows, served.model.arm_rows(self.roster.arms[len(rows) :])])
+            more = served.model.arm_rows(self.roster.arms[len(rows) :])
+            rows = np.concatenate([rows, more]) if len(rows) else more
             self._model_rows = served, rows
         return rows
 

@@ -1,13 +1,14 @@
 """Gives a batch of requests the affinities of the models that serve."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
-
-import numpy as np
 
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
 from upperhand.messages import Request
 from upperhand.policies import POLICIES, Batch
+
+_context = attrgetter("context")
 
 
 def personalise(
@@ -21,10 +22,12 @@ def personalise(
     served = models.get(experiment.name)
     if not (served and POLICIES[experiment.settings.policy].personal):
         return 0
-    model = served.model
-    user_rows, arm_rows = model.user_rows(keys), experiment.model_rows(served)
-    if batch.holdout is not None:
-        user_rows = np.where(batch.holdout, np.int32(-1), user_rows)
-    if (is_known := user_rows >= 0).any():
-        batch.affinity = lambda rows, arms: model.affinity(user_rows[rows], arm_rows[arms])
+    # The holdout's users are strangers, and their affinities are not recorded.
+    known = keys if batch.holdout is None else keys * ~batch.holdout
+    reading = served.model.read(
+        known, list(map(_context, requests)) if served.model.context else None
+    )
+    is_known = reading.known if batch.holdout is None else reading.known & ~batch.holdout
+    if is_known.any() and experiment.roster.arms:
+        batch.affinity, batch.optimism = reading.for_policy(experiment.model_rows(served))
     return served.version * is_known

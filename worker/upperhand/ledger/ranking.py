@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from upperhand.factorization import Model
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
+from upperhand.personal.model import PersonalModel
 from upperhand.policies import Counter, Evidence, Rules, Statistics
 from upperhand.policies.inputs import Floats
 from upperhand.ranking.ranker import Arms, Ranker
@@ -16,18 +16,22 @@ def live_ranker(experiment: ServedExperiment, served: ServedModel | None) -> Ran
     means = _means(rules, statistics)
     playing = means[statistics.in_play]
     typical = playing.mean() if len(playing) else (rules.low + rules.high) / 2
-    rows = experiment.model_rows(served) if served else np.full(len(means), -1, np.int32)
+    rows = np.empty((0, 1), np.int32)
+    if served:
+        unnamed = served.model.arm_rows([""])
+        rows = np.vstack([experiment.model_rows(served), unnamed]) if len(means) else unnamed
     arms = Arms(
         roster.arms,
         roster.numbers,
         np.append(statistics.in_play, experiment.takes_arms),
         np.append(statistics.unit_reward, 1.0),
         np.append(means, typical),
-        np.append(rows, np.int32(-1)),
+        rows,
     )
     if served is None:
         return Ranker(arms)
-    if experiment.takes_arms and np.count_nonzero(rows >= 0) < len(served.model.arm_names):
+    factors = served.model.factorization
+    if factors and experiment.takes_arms and (rows[:, 0] >= 0).sum() < len(factors.arm_names):
         arms = _with_arms_of(served.model, arms)
     return Ranker(arms, served.model, served.version)
 
@@ -46,7 +50,7 @@ def _means(rules: Rules, statistics: Statistics) -> Floats:
     return rules.low + (rules.high - rules.low) * rates
 
 
-def _with_arms_of(model: Model, arms: Arms) -> Arms:
+def _with_arms_of(model: PersonalModel, arms: Arms) -> Arms:
     """The ledger lacks an arm that has only imported ratings with no decision."""
     more = [name for name in model.arm_names if name not in arms.numbers]
     in_play = np.pad(arms.in_play, (0, len(more)), "edge")

@@ -1,13 +1,16 @@
 """The model file: a preamble, and then MessagePack that holds only names and numbers."""
 
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from upperhand.factorization import Model, UnreadableModel
+from upperhand.context.packing import pack, unpack
+from upperhand.factorization import UnreadableModel
+from upperhand.personal.model import PersonalModel
 from upperhand.ranking.ranker import Arms, Ranker
 from upperhand.ranking.rated import Rated
 from upperhand.runtime.errors import BadInput
@@ -30,6 +33,7 @@ class _Contents(msgspec.Struct):
     unit_reward: bytes
     means: bytes
     rated: tuple[bytes, bytes] | None = None
+    features: bytes = pack({})
 
 
 def check_replaceable(path: Path) -> None:
@@ -59,6 +63,7 @@ def write_model(path: Path, ranker: Ranker, rated: Rated | None) -> None:
         arms.in_play.tobytes(),
         arms.unit_reward.astype("<f8").tobytes(),
         arms.means.astype("<f8").tobytes(),
+        features=pack(ranker.model.features),
     )
     if rated is not None:
         contents.rated = (
@@ -102,7 +107,8 @@ def _check_preamble(preamble: bytes) -> int:
 
 
 def _unpack(contents: _Contents) -> tuple[Ranker, Rated | None]:
-    model, names = Model.from_bytes(contents.model), contents.arms
+    names = contents.arms
+    model = replace(PersonalModel.from_bytes(contents.model), features=unpack(contents.features))
     in_play = np.frombuffer(contents.in_play, np.bool_, len(names) + 1)
     unit_reward = np.frombuffer(contents.unit_reward, "<f8", len(names) + 1)
     means = np.frombuffer(contents.means, "<f8", len(names) + 1)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.factorization import Model
-from upperhand.messages import Ranking, ScoredArm
+from upperhand.messages import Context, Ranking, ScoredArm
+from upperhand.personal.model import PersonalModel
 from upperhand.policies.inputs import Flags, Floats, Ints
 from upperhand.runtime.user_keys import known_users, user_keys
 
 DEFAULT_COUNT = 10
 _NEW_ARM = -1
+_ONE_ROW = np.zeros(1, np.int32)
 # Predictions are cut off at the ends of the scale, so they can tie. The better arm on average then
 # goes first, by a margin too small to change any other order.
 _TIE_BREAK = 1e-9
@@ -31,14 +32,20 @@ class Arms(NamedTuple):
     means: Floats
     """The mean rewards by which arms are ranked where no model knows them."""
     model_rows: Ints
+    """Empty where there is no model."""
 
     @classmethod
     def named(
-        cls, names: list[str], in_play: Flags, unit: Floats, means: Floats, model: Model | None
+        cls,
+        names: list[str],
+        in_play: Flags,
+        unit: Floats,
+        means: Floats,
+        model: PersonalModel | None,
     ) -> Self:
-        rows = model.arm_rows(names) if model else np.full(len(names), -1, np.int32)
+        rows = model.arm_rows([*names, ""]) if model else np.empty((0, 1), np.int32)
         numbers = dict(zip(names, range(1, len(names) + 1), strict=True))
-        return cls(names, numbers, in_play, unit, means, np.append(rows, np.int32(-1)))
+        return cls(names, numbers, in_play, unit, means, rows)
 
     def places(self, names: Iterable[str]) -> NDArray[np.intp]:
         number = self.numbers.get
@@ -52,7 +59,7 @@ class Ranker:
     """Ranks by expected reward, with no exploration. It never changes, so threads may share it."""
 
     arms: Arms
-    model: Model | None = None
+    model: PersonalModel | None = None
     version: int | None = None
 
     def rank(
@@ -61,6 +68,7 @@ class Ranker:
         count: int | None = None,
         only: Iterable[str | int] | None = None,
         exclude: Iterable[str | int] = (),
+        context: Context | None = None,
     ) -> Ranking:
         """`count` defaults to all of `only`, or else to `DEFAULT_COUNT`."""
         arms, [row], excluded = self.arms, self.user_rows([user]), set(map(str, exclude))
@@ -75,7 +83,7 @@ class Ranker:
             places, count = arms.places(names), count or len(names)
             eligible = arms.in_play[places]
 
-        scores = self._scores(row, places)
+        scores = self._scores(user, context, places)
         best = _highest(np.where(eligible, scores + self._tie_break[places], -np.inf), count)
         best = best[eligible[best]]
         pairs = zip(best.tolist(), scores[best].tolist(), strict=True)
@@ -85,38 +93,41 @@ class Ranker:
     def predict(self, user_rows: Ints, places: NDArray[np.intp]) -> Floats:
         """The expected reward of each pair."""
         assert self.model is not None
-        return self._adjusted(self.model.predict(user_rows, self.arms.model_rows[places]), places)
+        if (factors := self.model.factorization) is None:
+            return self._scores(None, None, slice(None))[places]
+        return self._adjusted(factors.predict(user_rows, self.arms.model_rows[places, 0]), places)
 
     def user_rows(self, users: Sequence[str | int | None]) -> Ints:
-        if self.model is None:
+        if self.model is None or self.model.factorization is None:
             return np.full(len(users), -1, np.int32)
-        return self.model.user_rows(user_keys(known_users(users)))
+        return self.model.factorization.user_rows(user_keys(known_users(users)))
 
-    def _scores(self, user_row: int, places: Any) -> Floats:
+    def _scores(self, user: str | int | None, context: Context | None, places: Any) -> Floats:
         arms = self.arms
         if self.model is None:
             scores: Floats = arms.means[places] * arms.unit_reward[places]
             return scores
-        return self._adjusted(self.model.rewards(user_row, arms.model_rows[places]), places)
+        reading = self.model.read(user_keys(known_users([user])), [context])
+        return self._adjusted(reading.expected(_ONE_ROW, arms.model_rows[places])[0], places)
 
     def _adjusted(self, predictions: NDArray[np.float32], places: Any) -> Floats:
         """The model takes an arm that it lacks for a typical one. Its mean then sets it apart."""
         arms, model = self.arms, self.model
         assert model is not None
         scores: Floats = predictions.astype(np.float64)
-        new = np.flatnonzero(arms.model_rows[places] < 0)
+        new = np.flatnonzero(model.lacks(arms.model_rows[places]))
         means, typical = arms.means[places][new], arms.means[_NEW_ARM]
-        if model.multiplicative:
+        if model.factorization is None or model.factorization.multiplicative:
             scores[new] *= means / max(typical, 1e-30)
         else:
             scores[new] += means - typical
-        scores[new] = scores[new].clip(model.low, model.high)
+        scores[new] = scores[new].clip(*model.bounds)
         scores *= arms.unit_reward[places]
         return scores
 
     @cached_property
     def _tie_break(self) -> Floats:
-        return _TIE_BREAK * self._scores(-1, slice(None))
+        return _TIE_BREAK * self._scores(None, None, slice(None))
 
 
 def _highest(keys: Floats, count: int) -> NDArray[np.intp]:

@@ -2,17 +2,19 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from upperhand.factorization import Model
-from upperhand.messages import Ranking
+from upperhand.messages import Context, Ranking
+from upperhand.personal.model import PersonalModel
 from upperhand.ranking.model_file import read_model, write_model
 from upperhand.ranking.ranker import Arms, Ranker
 from upperhand.ranking.rated import Rated
@@ -38,7 +40,8 @@ class Recommender:
         self._ranker, self._rated = ranker, rated
 
     def __repr__(self) -> str:
-        users = len(self._ranker.model.user_keys) if self._ranker.model else 0
+        factors = self._ranker.model.factorization if self._ranker.model else None
+        users = len(factors.user_keys) if factors else 0
         return f"<Recommender of {len(self.arms):,} arms for {users:,} users>"
 
     @property
@@ -64,6 +67,7 @@ class Recommender:
         arms: Iterable[Id] | None = None,
         exclude: Iterable[Id] = (),
         exclude_rated: bool = False,
+        context: Mapping[str, Any] | None = None,
     ) -> list[Recommendation]:
         """The arms with the highest expected reward for this user, best first.
 
@@ -73,8 +77,11 @@ class Recommender:
             arms: The only arms to rank.
             exclude: Arms to leave out.
             exclude_rated: Also leave out the arms that the user has rated, clicked or bought.
+            context: What is known of the visit, for a model that has learned from context.
         """
-        ranking = self.ranking(user, count, arms=arms, exclude=exclude, exclude_rated=exclude_rated)
+        ranking = self.ranking(
+            user, count, arms=arms, exclude=exclude, exclude_rated=exclude_rated, context=context
+        )
         return [Recommendation(scored.arm, scored.score) for scored in ranking.arms]
 
     def ranking(
@@ -85,13 +92,14 @@ class Recommender:
         arms: Iterable[Id] | None = None,
         exclude: Iterable[Id] = (),
         exclude_rated: bool = False,
+        context: Mapping[str, Any] | None = None,
     ) -> Ranking:
         """What `recommend` gives, in the form in which `POST /v1/rank` answers."""
         if count is not None and (not isinstance(count, Integral) or count < 1):
             raise BadInput(f"count must be a whole number of 1 or more, not {count!r}")
         excluded = [*_arm_names(exclude), *(self.rated_by(user) if exclude_rated else ())]
         only = None if arms is None else _arm_names(arms)
-        return self._ranker.rank(_name(user), count, only, excluded)
+        return self._ranker.rank(_name(user), count, only, excluded, _context(context))
 
     def predict(
         self, users: Id | Iterable[Id | None] | None, arms: Id | Iterable[Id]
@@ -145,7 +153,17 @@ def ranker_of(model: Model) -> Ranker:
     """For a model that belongs to no experiment, so that all of its arms are in play."""
     ones = np.ones(len(model.arm_means))
     means = model.low + (model.high - model.low) * model.arm_means.astype(np.float64)
-    return Ranker(Arms.named(model.arm_names, ones > 0, ones, means, model), model)
+    personal = PersonalModel(model)
+    return Ranker(Arms.named(model.arm_names, ones > 0, ones, means, personal), personal)
+
+
+def _context(values: Mapping[str, Any] | None) -> Context | None:
+    """NumPy's numbers and arrays, as a row of a table has them, are taken as Python's."""
+    try:
+        plain = msgspec.to_builtins(dict(values or {}), enc_hook=lambda value: value.tolist())
+        return msgspec.convert(plain, Context)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise BadInput(f"context must be a flat mapping of plain values: {error}") from None
 
 
 def _name(value: Any) -> str | None:

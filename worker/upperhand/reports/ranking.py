@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 from upperhand.config import Config
 from upperhand.control.seeding import record_of
 from upperhand.evaluation.arrays import array, numbered
-from upperhand.factorization import Model
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
 from upperhand.ledger.ranking import live_ranker
 from upperhand.log import read_log
+from upperhand.personal.model import PersonalModel
 from upperhand.ranking.model_file import check_replaceable
 from upperhand.ranking.ranker import Ranker
 from upperhand.ranking.rated import Rated
@@ -62,7 +62,7 @@ async def _serving_model(models: Models, name: str) -> ServedModel | None:
     tried = None
     while (serving := (await models.serving()).get(name)) and serving != tried:
         if data := await models.load(serving.blob):
-            return ServedModel(serving.version, Model.from_bytes(data))
+            return ServedModel(serving.version, PersonalModel.from_bytes(data))
         tried = serving  # It was replaced while it was read.
     return None
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from upperhand.inputs.checks import known
+from upperhand.inputs.features import read_context
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
 from upperhand.ledger.ranking import live_ranker, warm_up
 from upperhand.ledger.session import Session
@@ -43,7 +44,7 @@ class HttpRanker:
         self._freshening: asyncio.Task[None] | None = None
 
     async def rank(self, request: RankRequest) -> Ranking:
-        """Raises `Unusable` for an unknown experiment."""
+        """Raises `Unusable` for an unknown experiment or a bad context."""
         loop = asyncio.get_running_loop()
         if not self._is_warm:
             await loop.run_in_executor(self._thread, warm_up)
@@ -52,9 +53,11 @@ class HttpRanker:
         session = self._supervisor.session
         if str(request.experiment) not in session.running:
             await catch_up(session)
-        ranker = self._ranker(known(session.running, request.experiment))
+        experiment = known(session.running, request.experiment)
+        context = read_context(request.context, experiment.settings.context)
+        ranker = self._ranker(experiment)
         [user] = session.without_erased(known_users([request.user]))
-        arguments = user, request.count, request.arms, request.exclude or ()
+        arguments = user, request.count, request.arms, request.exclude or (), context
         return await loop.run_in_executor(self._thread, ranker.rank, *arguments)
 
     def _ranker(self, experiment: ServedExperiment) -> Ranker:

@@ -2,11 +2,15 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 
 import numpy as np
 
+from upperhand.control.arm_features import arm_features
+from upperhand.control.state import ControlState
 from upperhand.ledger.experiments import ServedModel
 from upperhand.ledger.session import Session
+from upperhand.personal.model import PersonalModel
 from upperhand.runtime.errors import BadInput
 from upperhand.store.models import Models, Serving
 
@@ -19,6 +23,7 @@ class ModelLoader:
     def __init__(self) -> None:
         self.models: dict[str, ServedModel] = {}
         self._loaded: dict[str, Serving] = {}
+        self._edition = -1
 
     async def load(self, session: Session) -> None:
         store = session.mirror.store
@@ -34,14 +39,25 @@ class ModelLoader:
                     self._loaded[name] = wanted
                     try:
                         self.models[name] = await asyncio.to_thread(_ready, wanted.version, data)
+                        self._tell_features(session.control.state, name)
                     except BadInput as error:
                         log.error("cannot use model %d of %r: %s", wanted.version, name, error)
+        if self._edition != (state := session.control.state).edition:
+            self._edition = state.edition
+            for name in self.models:
+                self._tell_features(state, name)
+
+    def _tell_features(self, state: ControlState, name: str) -> None:
+        """An arm's features may come or change between two trainings."""
+        version, model = self.models[name]
+        if model.context and (features := arm_features(state, name)) != model.features:
+            self.models[name] = ServedModel(version, replace(model, features=features))
 
 
 def _ready(version: int, data: bytes) -> ServedModel:
     """Loaded and used once, so that its first batch pays for no import or compilation."""
-    from upperhand.factorization import Model
-
-    model = Model.from_bytes(data)
-    model.affinity(model.user_rows(model.user_keys[:1].copy()), np.zeros(1, np.int32))
+    model = PersonalModel.from_bytes(data)
+    keys = model.factorization.user_keys[:1] if model.factorization else np.zeros(1, np.uint64)
+    reading, arms = model.read(keys.copy()), model.arm_rows([""])
+    reading.affinity(np.arange(len(keys), dtype=np.int32), arms)
     return ServedModel(version, model)

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 
 from upperhand.config import Experiment
 from upperhand.context import has_outgrown
-from upperhand.control.arm_features import arm_features
+from upperhand.control.arm_features import arm_features, arm_worth
 from upperhand.control.follower import ControlFollower
 from upperhand.control.model_history import ModelHistory
 from upperhand.control.records import (
@@ -199,6 +199,7 @@ class Scheduler:
             self._control.excluded_periods,
             arm_features(self._control, name),
             partition.sample(name) if experiment.context else [],
+            arm_worth(self._control, name),
         )
         with self._intake.reading(name) as segments:
             await self._process.send(job, segments)
