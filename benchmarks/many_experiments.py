@@ -19,6 +19,7 @@ import redis
 
 from benchmarks.service import rig
 from tests.support import eventually
+from upperhand.config import Http
 from upperhand.reports.status import read_status
 from upperhand.store.connection import Store
 
@@ -26,9 +27,11 @@ TOLERANCE = 0.05
 _ids = itertools.count()
 
 
-def service_with(broker, **template):
+def service_with(broker, metric_experiments=0, **template):
+    """By default no experiment has series, so that watching the run costs next to nothing."""
     templates = {"test-*": {"count_on": "impression"} | template}
-    return rig.Rig(broker).service({}, partitions=2, templates=templates)
+    http = {"metric_experiments": metric_experiments}
+    return rig.Rig(broker).service({}, partitions=2, templates=templates, http=http)
 
 
 def all_status(service):
@@ -107,8 +110,8 @@ def headlines(broker, options):
                         rewards.append({"experiment": s["experiment"], "id": s["id"]})
                 visitors.send("rewards", rewards)
             running = [name for name in running if name not in ended]
-            print(f"{pulls.total():,} pulls, {len(running)} running", end="\r", flush=True)
-        eventually(lambda: not sum(w.metric("upperhand_open_decisions") for w in workers), 600, 5)
+            print(f"{pulls.total():,} pulls, {len(running)} running", flush=True)
+        eventually(lambda: service.length("outcomes") >= pulls.total(), 900, 5)
         time.sleep(10)  # for the rule's last looks
         status, cpu = all_status(service), rig.cpu_seconds(*(w.pid for w in workers))
         outcomes = service.length("outcomes")
@@ -181,7 +184,10 @@ def _measure(service, worker, made):
 def scrape(broker, options):
     """Selections go on over HTTP, across all the experiments, with and without scrapes."""
     count, rng = options.count or 5000, np.random.default_rng(0)
-    with service_with(broker) as service, service.consumer("selections") as consumer:
+    with (
+        service_with(broker, Http().metric_experiments) as service,
+        service.consumer("selections") as consumer,
+    ):
         worker, visitors = service.start(), Visitors(service, consumer)
         requests = [
             {"experiment": f"test-{n}", "id": next(_ids), "arms": list("abcde")}
@@ -238,7 +244,7 @@ def main():
     parser.add_argument("run", choices=runs)
     parser.add_argument("packages", nargs="?", type=Path, help="the Upworthy archive's counts")
     parser.add_argument("--count", type=int, help="of experiments")
-    parser.add_argument("--pulls", type=int, default=15_000, help="of each headline test, at most")
+    parser.add_argument("--pulls", type=int, default=10_000, help="of each headline test, at most")
     parser.add_argument("--batch", type=int, default=250, help="requests to a test at a time")
     options = parser.parse_args()
     with rig.broker() as broker:

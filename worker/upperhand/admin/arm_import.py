@@ -12,6 +12,7 @@ from upperhand.admin.experiments import find
 from upperhand.admin.service import BY_HAND, connect
 from upperhand.control.changes import new_change
 from upperhand.control.records import ArmRecord, RetrainRequest
+from upperhand.control.seeding import check_not_archived
 from upperhand.control.stages import write_changes
 from upperhand.history.arm_catalog import read_arms
 from upperhand.ledger.catalog import apply_arm_changes
@@ -36,11 +37,10 @@ async def import_arms(
     clients: KafkaClients, name: str, path: Path, mapping: Mapping[str, str]
 ) -> ImportedArms:
     """An arm that is paused or removed stays so, and arms that the file lacks are left alone."""
-    async with connect(clients) as service:
+    async with connect(clients, name) as service:
         _, experiment = await find(service, name, for_change=True)
-        control, roster = service.control.state, service.mirror.rosters[name]
-        if control.stage_of(name).state == "archived":
-            raise Conflict(f"experiment {name!r} is archived; reopen it first")
+        check_not_archived(control := service.control.state, name)
+        roster = service.mirror.rosters[name]
         arms = await asyncio.to_thread(read_arms, path, mapping, list(roster.numbers))
         if len(arms.keys() | roster.numbers.keys()) > limits.ARMS_IN_EXPERIMENT:
             raise Conflict(f"{name!r} would have more than {limits.ARMS_IN_EXPERIMENT:,} arms")

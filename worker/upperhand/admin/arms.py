@@ -9,6 +9,7 @@ from upperhand.admin.experiments import find
 from upperhand.admin.service import BY_HAND, Service, connect
 from upperhand.control.changes import new_change
 from upperhand.control.records import ArmRecord, ControlRecord
+from upperhand.control.seeding import check_not_archived
 from upperhand.control.stages import write_changes
 from upperhand.ledger.catalog import apply_arm_changes
 from upperhand.messages import check_name
@@ -23,7 +24,7 @@ DONE = {"add": "added", "pause": "paused", "resume": "resumed", "remove": "remov
 
 async def change_arm(clients: KafkaClients, name: str, arm: str, change: ArmChange) -> int:
     """`set_arm`, for a command."""
-    async with connect(clients) as service:
+    async with connect(clients, name) as service:
         return await set_arm(service, name, arm, change)
 
 
@@ -38,10 +39,8 @@ async def set_arm(
     check_name(arm, "an arm's name")
     _, experiment = await find(service, name, for_change=True)
     control, mirror, now = service.control.state, service.mirror, service.clock()
-    stage = control.stage_of(name)
-    if stage.state == "archived":
-        raise Conflict(f"experiment {name!r} is archived; reopen it first")
-    if arm == stage.winner and change in ("pause", "remove"):
+    check_not_archived(control, name)
+    if arm == control.stage_of(name).winner and change in ("pause", "remove"):
         raise Conflict(f"arm {arm!r} is the winner of {name!r}; conclude with another, or reopen")
 
     roster = mirror.rosters[name]

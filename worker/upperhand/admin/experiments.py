@@ -11,7 +11,7 @@ from upperhand.config import Experiment, make_experiment
 from upperhand.control.archive import Remains
 from upperhand.control.changes import changes_of, describe_settings, new_change
 from upperhand.control.records import ArmRecord, ControlRecord, ExperimentRecord, ExperimentState
-from upperhand.control.seeding import check_room, check_scale, record_of
+from upperhand.control.seeding import check_not_archived, check_room, check_scale, record_of
 from upperhand.control.stages import stage_records, write_changes
 from upperhand.control.state import ControlState
 from upperhand.ledger.catalog import sync_catalog
@@ -86,8 +86,7 @@ async def set_experiment(service: Service, name: str, values: Mapping[str, Any])
     stage, is_new = state.stage_of(name), name not in state.experiments
     if name in control.config.experiments or (known and known.origin == "file" and not is_new):
         raise Conflict(f"experiment {name!r} is defined by the configuration file; edit it there")
-    if stage.state == "archived":
-        raise Conflict(f"experiment {name!r} is archived; reopen it first")
+    check_not_archived(state, name)
     if is_new:
         check_room(state)
     base = (known and state.settings_of(name)) or control.config.template_for(name)
@@ -99,6 +98,7 @@ async def set_experiment(service: Service, name: str, values: Mapping[str, Any])
         check_scale(name, known.scale, experiment)
     origin = known.origin if known and not is_new else "admin"
     record = replace(record_of(name, experiment, now, known), origin=origin)
+    await control.make_room_for(experiment.window)
     if not known:
         await control.write(record)
     elif is_new or record.settings != known.settings:
@@ -116,8 +116,7 @@ async def conclude(service: Service, name: str, arm: str | None = None) -> str:
     stage = service.control.state.stage_of(name)
     if stage.state != "running" and stage.winner and arm in (None, stage.winner):
         return stage.winner
-    if stage.state == "archived":
-        raise Conflict(f"experiment {name!r} is archived; reopen it first")
+    check_not_archived(service.control.state, name)
     roster = service.mirror.rosters[name]
     if arm is None:
         if (arm := leader(roster, settings, service.clock())) is None:
@@ -139,6 +138,8 @@ async def reopen(service: Service, name: str) -> None:
         if state.is_freed(name):
             check_room(state)
             arms = Remains.unpack(state.archives[name]).figures["arms"]
+            if record.origin == "file" and name not in service.control.config.experiments:
+                record = replace(record, origin="admin")  # or it would be retired at once
             restored = [record, *_arm_records(name, arms, settings)]
         await _enter(service, name, "running", None, *restored)
 

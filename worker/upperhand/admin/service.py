@@ -35,9 +35,9 @@ class _Connected:
 
 
 @asynccontextmanager
-async def connect(clients: KafkaClients) -> AsyncIterator[Service]:
-    """It needs Kafka and Redis, but no selector."""
+async def connect(clients: KafkaClients, experiment: str) -> AsyncIterator[Service]:
+    """For work on one experiment. It needs Kafka and Redis, but no selector."""
     async with Store(clients.config) as store:
-        mirror = await open_for_command(clients, store)
+        mirror = await open_for_command(clients, store, experiment)
         async with ControlFollower(clients) as control, clients.clock() as clock:
             yield _Connected(control, mirror, clock)

@@ -75,7 +75,7 @@ def set_(
     from upperhand.admin.experiments import set_experiment
 
     settings = parse_assignments(values or [])
-    is_new = _run(config, lambda service: set_experiment(service, experiment, settings))
+    is_new = _run(config, experiment, lambda service: set_experiment(service, experiment, settings))
     print(printable(f"{'Created' if is_new else 'Set'} {experiment}."))
 
 
@@ -88,7 +88,7 @@ def conclude(
     """Answer every request with one arm from now on."""
     from upperhand.admin import experiments as admin
 
-    winner = _run(config, lambda service: admin.conclude(service, experiment, arm))
+    winner = _run(config, experiment, lambda service: admin.conclude(service, experiment, arm))
     print(printable(f"Concluded {experiment}. The winner is {winner}."))
 
 
@@ -97,7 +97,7 @@ def reopen(experiment: ExperimentArgument, config: ConfigOption = None) -> None:
     """Let a concluded or archived experiment run again."""
     from upperhand.admin import experiments as admin
 
-    _run(config, lambda service: admin.reopen(service, experiment))
+    _run(config, experiment, lambda service: admin.reopen(service, experiment))
     print(printable(f"Reopened {experiment}."))
 
 
@@ -106,7 +106,7 @@ def archive(experiment: ExperimentArgument, config: ConfigOption = None) -> None
     """Keep the winner and the final totals, and free the rest."""
     from upperhand.admin import experiments as admin
 
-    winner = _run(config, lambda service: admin.archive(service, experiment))
+    winner = _run(config, experiment, lambda service: admin.archive(service, experiment))
     verdict = f"The winner is {winner}." if winner else "It has no winner."
     print(printable(f"Archived {experiment}. {verdict}"))
 
@@ -141,13 +141,13 @@ def _value_of(key: str, text: str) -> object:
         return text or None
 
 
-def _run(config: Path | None, act: Callable[["Service"], Awaitable[T]]) -> T:
+def _run(config: Path | None, experiment: str, act: Callable[["Service"], Awaitable[T]]) -> T:
     import asyncio
 
     from upperhand.admin.service import connect
 
     async def run() -> T:
-        async with connect(load_clients(config)) as service:
+        async with connect(load_clients(config), experiment) as service:
             return await act(service)
 
     return asyncio.run(run())

@@ -14,6 +14,7 @@ from upperhand.runtime.errors import Unreachable
 from upperhand.runtime.health import health
 from upperhand.streaming.clients import KafkaClients
 from upperhand.streaming.runs import Partition, Record
+from upperhand.streaming.topic_settings import DAY, longest_window
 
 _RETRY_SECONDS = 0.5
 _POLLS_PER_VERIFICATION = 50
@@ -90,6 +91,11 @@ class ControlFollower:
         """Afterwards `state` shows the change. Raises `Unreachable`."""
         await write_control(self._clients, *records, delete=delete)
         await self.catch_up()
+
+    async def make_room_for(self, window: float) -> None:
+        """Has Kafka keep its input for as long as recovery needs with a window of these seconds."""
+        if window > max(longest_window(self.config), DAY):
+            await self._clients.ensure_topics(window)
 
     def unused_parts(self, now_ms: int) -> list[Key]:
         """The keys of pieces of large records that nothing points to, and that can be deleted."""

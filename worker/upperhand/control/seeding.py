@@ -100,9 +100,17 @@ def check_room(state: ControlState) -> None:
         raise Conflict(f"there are {limits.EXPERIMENTS:,} experiments already; archive some")
 
 
-async def read_experiment(clients: KafkaClients, name: str) -> Experiment:
+def check_not_archived(state: ControlState, name: str) -> None:
+    if state.stage_of(name).state == "archived":
+        raise Conflict(f"experiment {name!r} is archived; reopen it first")
+
+
+async def read_experiment(clients: KafkaClients, name: str, to_change: bool = False) -> Experiment:
     """`find_experiment`, for a command that needs nothing else from the topic. It never writes."""
-    return find_experiment(await read_control(clients), clients.config, name)
+    state = await read_control(clients)
+    if to_change:
+        check_not_archived(state, name)
+    return find_experiment(state, clients.config, name)
 
 
 def scale_of(experiment: Experiment) -> Scale:

@@ -29,15 +29,18 @@ async def examine(config: Config) -> AsyncIterator[Finding]:
     if config.kafka.schema_registry:
         yield await check_registry(config)
 
-    had_ledger = False
+    had_ledger, with_all = False, config
     try:
         facts = await inspect_kafka(config)
         for finding in check_kafka(config, facts):
             yield finding
         readable = {name for name, topic in facts.topics.items() if "Read" not in topic.denied}
         if config.topics.control in readable:
-            had_ledger = (await read_control(KafkaClients(config))).has_ledger
-        for finding in await check_inputs(config, readable):
+            control = await read_control(KafkaClients(config))
+            had_ledger = control.has_ledger
+            in_force = {name: control.settings_of(name) for name in control.names()}
+            with_all = config.model_copy(update={"experiments": in_force | config.experiments})
+        for finding in await check_inputs(with_all, readable):
             yield finding
         if readable >= {config.topics.models, config.topics.selections}:
             yield await check_clock(KafkaClients(config), facts.selector_runs)
@@ -54,8 +57,10 @@ async def examine(config: Config) -> AsyncIterator[Finding]:
 
 
 def _check_machine(config: Config) -> Iterator[Finding]:
-    if config.experiments:
-        yield Finding("ok", "experiments", ", ".join(list(config.experiments)[:20]))
+    if names := [*config.experiments, *config.templates]:
+        yield Finding("ok", "experiments", ", ".join(names[:20]))
+    elif config.http.admin_token:
+        yield Finding("ok", "experiments", "none in the file; the admin API can create them")
     else:
         remedy = "Add an [experiments.NAME] section."
         yield Finding("problem", "experiments", "none, so the service will not start", remedy)

@@ -67,7 +67,9 @@ def _messages(inbox: Inbox) -> list[Message]:
 
 def _read(config: Config, decoder: Decoder, sample: Sample) -> Inbox:
     def check(message: Message, _: Record) -> None:
-        experiment = known(config.experiments, message.experiment)
+        name = str(message.experiment)
+        template = None if name in config.experiments else config.template_for(name)
+        experiment = template or known(config.experiments, message.experiment)
         if isinstance(message, Reward):
             reward_value(message, experiment)
 

@@ -68,7 +68,7 @@ async def import_file(
     mapping: Mapping[str, str],
     progress: Progress = lambda step, rows: lambda done: None,
 ) -> Imported:
-    experiment = await read_experiment(clients, name)
+    experiment = await read_experiment(clients, name, to_change=True)
     with (
         open_log(
             path, mapping, experiment, optional=EVERY_FIELD, metrics=True, context=True

@@ -199,9 +199,9 @@ class Roster:
         for arm in experiment.arms or ():
             if number := self.numbers.get(arm.name):
                 unit_reward[number - 1], in_play[number - 1] = arm.unit_reward, True
-        for number, state in self.states.items():
-            listed = in_play[number - 1] or ArmState.ADDED in state
-            in_play[number - 1] = listed and not state & ~ArmState.ADDED
+        if self.states:  # Any state but this one alone takes an arm out of play.
+            is_added = [state is ArmState.ADDED for state in self.states.values()]
+            in_play[np.array(list(self.states)) - 1] = is_added
         return Statistics(facet.totals, facet.evidence, unit_reward, in_play)
 
 

@@ -34,20 +34,32 @@ async def check_eviction(store: Store) -> None:
         )
 
 
-async def open_for_command(clients: KafkaClients, store: Store) -> Mirror:
-    """Creates the topics and the ledger if this is the first use, and registers the experiments."""
+async def open_for_command(clients: KafkaClients, store: Store, only: str | None = None) -> Mirror:
+    """Creates the topics and the ledger if this is the first use, and registers the experiments.
+
+    The mirror may be of `only` one of them.
+    """
     await check_eviction(store)
     await clients.ensure_topics()
     async with ControlFollower(clients) as control:
-        mirror = await open_ledger(clients, store, control, milliseconds, is_service=False)
-        new = [name for name in control.state.experiment_records if name not in mirror.rosters]
+        mirror = await open_ledger(clients, store, control, milliseconds, False, only)
+        new = [
+            name
+            for name in control.state.experiment_records
+            if name not in mirror.rosters and only in (None, name)
+        ]
         with store.reaching():
             await sync_catalog(mirror, control.state, new)
     return mirror
 
 
 async def open_ledger(
-    clients: KafkaClients, store: Store, control: ControlFollower, clock: Clock, is_service: bool
+    clients: KafkaClients,
+    store: Store,
+    control: ControlFollower,
+    clock: Clock,
+    is_service: bool,
+    only: str | None = None,
 ) -> Mirror:
     """Seeds the file's new experiments, and creates or migrates the ledger if it must."""
     await seed_experiments(clients, control, clients.config.experiments, clock(), overwrite=False)
@@ -57,7 +69,7 @@ async def open_ledger(
         if not control.state.has_ledger:
             await _create(store, control)
             await write_control(clients, LedgerMark())
-        if mirror := await Mirror.load_if_any(store, _ATTEMPTS):
+        if mirror := await Mirror.load_if_any(store, _ATTEMPTS, only):
             return mirror
     raise Wiped(store, clients.config)
 

@@ -34,7 +34,8 @@ def partition_counts(config: Config) -> dict[str, int]:
 
 
 def longest_window(config: Config) -> float:
-    return max((experiment.window for experiment in config.experiments.values()), default=0)
+    in_file = *config.experiments.values(), *config.templates.values()
+    return max((experiment.window for experiment in in_file), default=0)
 
 
 def replay_span(window: float) -> float:

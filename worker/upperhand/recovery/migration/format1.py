@@ -14,7 +14,7 @@ from upperhand.ledger.roster import Roster
 from upperhand.policies import Counter, Evidence, Observed
 from upperhand.runtime.clock import milliseconds
 from upperhand.store import lifecycle
-from upperhand.store.catalog import ArmState, Scale
+from upperhand.store.catalog import Place, Scale
 from upperhand.store.connection import Store
 
 _NEW_FIELDS = "format", "id", "ledger", "spare:"
@@ -160,7 +160,7 @@ class OldLedger:
             rosters[number].add_arms(await self._list(f"arms:{number}"))
         for slot, text in (await self._hash("arm_states")).items():
             number, arm = divmod(int(slot), _ARMS)
-            rosters[number].states[arm] = ArmState.parse(text.decode())
+            rosters[number].set_place(arm, rosters[number].arms[arm - 1], Place.parse(text))
         async for _, cells in self._redis.hscan_iter(self._key("totals"), count=5000):
             row = np.frombuffer(cells, "<f8")
             number, arm = divmod(int(row[0]), _ARMS)
