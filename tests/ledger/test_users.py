@@ -292,3 +292,38 @@ async def test_the_holdout_gets_an_even_split_where_the_baseline_cannot_be_shown
         ("b", 0.5),
         ("c", 0.5),
     }
+
+
+async def test_a_rebuild_does_not_give_a_closed_decisions_order_to_one_that_waited(make_rig):
+    """The earlier request is on a partition that is read much later."""
+    rig = await make_rig(**BY_USER_ORDERS, window="1s")
+    rig.append("requests", {"id": "held up", "user": "u"}, partition=1)
+    rig.now += 1000
+    rig.append("requests", {"id": "prompt", "user": "u"})
+    await rig.read({key: (0, end) for key, end in rig.ends().items() if key.partition == 0})
+    rig.append("rewards", {"user": "u", "reward": 5})
+    await rig.close(20_000)
+    await rig.checkpoint()
+    await rig.rebuild()
+    await rig.close(30_000)
+
+    assert (rewards_of(rig), await rig.total("reward_sum")) == ({"prompt": 5}, 5)
+
+
+async def test_a_rebuild_does_not_give_an_order_to_a_decision_that_was_answered_late(make_rig):
+    rig = await make_rig(**BY_USER_ORDERS)
+    rig.append("requests", {"id": "late", "user": "u"})
+    rig.now += 99_000
+    await rig.selector.ends.note(rig.session)
+    await rig.read()
+    rig.append("requests", {"id": "prompt", "user": "u"}, 98_000)
+    rig.now += 5000
+    await rig.read()
+    rig.append("rewards", {"user": "u", "reward": 5})
+    rig.now += 1
+    await rig.close(111_000)
+    await rig.checkpoint()
+    await rig.rebuild()
+    await rig.close(130_000)
+
+    assert (rewards_of(rig), await rig.total("reward_sum")) == ({"prompt": 5}, 5)

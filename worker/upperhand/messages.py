@@ -81,7 +81,8 @@ class Selection(Struct, omit_defaults=True, gc=False):
     version that personalised the choice, and `affinity` its estimate of this user's taste for the
     arm, where 1 is average. `eligible` is the number of arms that could have been drawn.
     `sticky` marks an arm that the user kept. `suggested` is what the policy would have shown in
-    place of the baseline. In a `slate`, `arm` and `propensity` repeat the first place. `arms`,
+    place of the baseline. Where rewards are by user, `requested` is when the request reached Kafka,
+    if that was before `time`. In a `slate`, `arm` and `propensity` repeat the first place. `arms`,
     `exclude` and `context` stand on the topic for a request over HTTP, which Kafka does not have.
     With `http.origins` set, `ticket` lets a web page report the impression and the click.
     """
@@ -104,6 +105,7 @@ class Selection(Struct, omit_defaults=True, gc=False):
     sticky: bool = False
     suggested: str | None = None
     slate: list[Place] | None = None
+    requested: datetime | None = None
     ticket: str | None = None
 
 

@@ -13,6 +13,7 @@ from upperhand.ledger.baseline import BASELINE_POLICY
 from upperhand.ledger.chunks import Chunk
 from upperhand.ledger.events import (
     HOLDOUT,
+    INDEXED,
     KEPT,
     PLACE,
     WINNER,
@@ -63,6 +64,9 @@ def selections_of(
         map(Selection, names, ids, arms, propensities, policies, times, users, *columns)
     )
     _add_user_details(selections, drawn, rosters)
+    # An order goes by when decisions were asked for, and a rebuild may not read all requests.
+    for place in (drawn["lead"] * (drawn["flags"] & INDEXED)).nonzero()[0].tolist():
+        selections[place].requested = _time(int(drawn["time"][place] - drawn["lead"][place]))
     if slates:
         _add_slates(selections, drawn["experiment"], slates, rosters)
     for place in (drawn["arm"] == 0).nonzero()[0].tolist():

@@ -44,7 +44,8 @@ def decode_selection(record: Record) -> Selection | None:
         is_sound &= 0 <= (s.propensity or 0) <= 1 and 0 <= (s.affinity or 0) < limits.REWARD
         is_sound &= len(s.slate or ()) <= limits.SLATE
         is_sound &= all(0 < len(arm) <= limits.NAME_LENGTH for arm in _arms_of(s))
-        if is_sound and s.arm and to_milliseconds(s.time) > 0:
+        times = map(to_milliseconds, (s.time, s.requested or s.time))
+        if is_sound and s.arm and min(times) > 0:
             return s
     return None
 
@@ -77,6 +78,9 @@ async def selection_events(
     new = NewEvents.blank(event_type, [selection.id for selection in selections], users)
     events, pairs = new.events, list(zip(selections, numbers, strict=True))
     events["time"] = [to_milliseconds(s.time) for s in selections]
+    events["lead"] = (
+        events["time"] - [to_milliseconds(s.requested or s.time) for s in selections]
+    ).clip(0)
     events["arm"] = [own.get(str(s.arm), 0) for s, own in pairs]
     events["policy"] = [policy_code(s.policy) for s in selections]
     events["value"] = [s.propensity or 0 for s in selections]

@@ -56,6 +56,9 @@ class Replay:
             experiment, time = session.experiments[name], counts[name].time
             opened = time - 3 * (experiment.longest_window_since(time) + CLOSING_STEP)
             self._opened_from[name], self._read_from[name] = opened, opened - counts[name].lead
+            if experiment.settings.rewards_by == "user":
+                # Any decision since an open one was asked for may have taken an order from it.
+                self._opened_from[name] = self._read_from[name]
         self._selections: Offsets = {}
         self.positions: Offsets = {}
         self.partitions: list[Partition] = []
