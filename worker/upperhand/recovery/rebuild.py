@@ -181,7 +181,8 @@ class Rebuild:
     ) -> None:
         """Reads what the old ledger has read and compares, again and again until that is quick."""
         ledger, names = old.mirror.ledger, list(map(partition_name, replay.partitions))
-        for round_ in range(_MOST_ROUNDS):
+        rounds = shortfalls = 0
+        while rounds < _MOST_ROUNDS:
             started = time.monotonic()
             await old.mirror.refresh()
             totals = {name: r.totals.sum(axis=0) for name, r in old.mirror.rosters.items()}
@@ -200,9 +201,10 @@ class Rebuild:
                     _compare(totals, new, self._control.state)
                 except WouldLower:
                     # A refund that came in meanwhile lowers a sum too.
-                    if round_ + 1 < _MOST_ROUNDS:
+                    if (shortfalls := shortfalls + 1) < _MOST_ROUNDS:
                         continue
                     raise
+            rounds, shortfalls = rounds + 1, 0
             # The old ledger may have claimed these and not closed them, so they are published.
             read_through = {name: max(read_through.get(name, 0), closed_before) for name in names}
             await replay.close(read_through, closed_before)
