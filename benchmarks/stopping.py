@@ -4,9 +4,11 @@ Run it with `python -m benchmarks.stopping`. It plays the real policy, with no s
 """
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks.many_experiments import headline_tests
 from tests.policies.experiment import Experiment
 from upperhand.evaluation.stopping import renewed
 from upperhand.ledger.roster import FLOOR_TO_CONCLUDE
@@ -54,13 +56,21 @@ def main():
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--pulls", type=int, default=1_000_000, help="of a run, at most")
     parser.add_argument("--policy", default="ucb")
+    parser.add_argument("--packages", type=Path, help="play Upworthy's tests from this file")
     options = parser.parse_args()
     print("| World | Concluded | With a wrong winner | Median pulls |\n|---|--:|--:|--:|")
-    for name, (rates, delay) in WORLDS.items():
-        runs = [play(rates, delay, options.policy, options.pulls, s) for s in range(options.runs)]
-        ended = [(winner, pulls) for winner, pulls in runs if winner is not None]
-        wrong = sum(rates[winner] < (1 - TOLERANCE) * max(rates) for winner, _ in ended)
-        median = f"{np.median([pulls for _, pulls in ended]):,.0f}" if ended else "-"
+    worlds = {name: ([rates] * options.runs, delay) for name, (rates, delay) in WORLDS.items()}
+    if options.packages:
+        tests = headline_tests(options.packages, options.runs, np.random.default_rng(0))
+        worlds = {"Upworthy": (list(tests.values()), 0)}
+    for name, (runs, delay) in worlds.items():
+        ended, wrong = [], 0
+        for seed, rates in enumerate(runs):
+            winner, pulls = play(rates, delay, options.policy, options.pulls, seed)
+            if winner is not None:
+                ended.append(pulls)
+                wrong += rates[winner] < (1 - TOLERANCE) * max(rates)
+        median = f"{np.median(ended):,.0f}" if ended else "-"
         print(f"| {name} | {len(ended)} of {len(runs)} | {wrong} | {median} |", flush=True)
 
 
