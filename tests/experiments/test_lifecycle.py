@@ -3,6 +3,7 @@ import pytest
 from tests.experiments.traffic import answers, counts, play
 from upperhand.admin import experiments as admin
 from upperhand.control.changes import changes_of
+from upperhand.control.follower import read_control
 from upperhand.control.records import Archive, Stage
 from upperhand.recovery.checkpoints import read_counts
 from upperhand.recovery.rebuild import Rebuild
@@ -224,3 +225,17 @@ async def test_a_rebuild_takes_in_experiments_that_start_meanwhile(newsroom, mon
     assert len(started) == 4
     for name in started:
         assert counts(await rig.status(name)) == {"y": (2, 2, 2)}
+
+
+async def test_a_process_that_starts_later_reads_the_same_records(newsroom):
+    rig = await newsroom()
+    for name in "t-gone", "t-back", "t-over", "t-on":
+        await play(rig, name, 1, arms=["y"])
+    await admin.archive(rig.session, "t-back")
+    await archive_and_free(rig, "t-gone")
+    await admin.reopen(rig.session, "t-back")
+    await admin.conclude(rig.session, "t-over")
+    followed, fresh = rig.session.control.state, await read_control(rig.kafka)
+    assert {record.key: record for record in fresh} == {record.key: record for record in followed}
+    assert fresh.experiments.keys() == {"e", "t-back", "t-over", "t-on"}
+    assert changes_of(fresh, "t-back") == changes_of(followed, "t-back")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import aclosing
 from typing import NoReturn, Self
 
-from upperhand.control.codec import Decoder
-from upperhand.control.records import ControlRecord, Key
+from upperhand.control.codec import Decoder, encode_key
+from upperhand.control.records import Change, ControlRecord, Key, Stage, TemplateCopy
 from upperhand.control.state import ControlState
 from upperhand.control.writer import write_control
 from upperhand.runtime.errors import Unreachable
@@ -18,6 +18,8 @@ from upperhand.streaming.topic_settings import DAY, longest_window
 
 _RETRY_SECONDS = 0.5
 _POLLS_PER_VERIFICATION = 50
+# How the keys start of the records that archiving deletes. A first read decodes only those left.
+_FLEETING = tuple(encode_key((own.TAG,))[:-1] for own in (TemplateCopy, Stage, Change))
 
 log = logging.getLogger(__name__)
 
@@ -121,13 +123,26 @@ class ControlFollower:
         last = self._last
         start = {self._partition: last.offset if last else 0}
         scan = self._reader.scan(start, {self._partition: end})
-        async with aclosing(scan):
-            async for _, records in scan:
-                for stored in records:
-                    if last is None or stored.offset > last.offset:
-                        self._apply(stored)
-                    elif _contents(stored) != _contents(last):
-                        return False
+        # Until Kafka compacts the topic, most of it may be the life of experiments long archived.
+        is_first, held = not (last or self._lost), dict[bytes, Record]()
+        try:
+            async with aclosing(scan):
+                async for _, records in scan:
+                    for stored in records:
+                        if last and stored.offset <= last.offset:
+                            if _contents(stored) != _contents(last):
+                                return False
+                            continue
+                        if not (is_first and stored.key and stored.key.startswith(_FLEETING)):
+                            self._apply(stored)
+                        elif stored.value is None:
+                            held.pop(stored.key, None)
+                        else:
+                            held[stored.key] = stored
+                        self._last, self.state.offset = stored, stored.offset + 1
+        finally:
+            for stored in held.values():
+                self._apply(stored)
         self.state.offset = end
         return True
 
@@ -135,7 +150,6 @@ class ControlFollower:
         if change := self._decoder.decode(stored):
             self.state.apply(*change)
             self._lost.pop(change[0], None)
-        self._last, self.state.offset = stored, stored.offset + 1
 
     async def _write_back(self) -> None:
         if self.state.offset and not self._exists:

@@ -53,6 +53,8 @@ class Session:
         """Those that take messages."""
         self.windows = Counter[int]()
         """How many of those have each window."""
+        self.policies: set[str] = set()
+        """Every one that an experiment has had."""
         self.creator, self.activity = Creator(control), Activity()
         self.logged_before: Indices | None = None
         """In a rebuild, for each experiment: what closed before this is counted and logged."""
@@ -127,6 +129,7 @@ class Session:
             return
         experiment = self.experiments[name] = ServedExperiment(record, settings, roster)
         self.mirror.touch(roster.number)
+        self.policies.add(settings.policy)
         stage = state.stage_of(name)
         if stage.state != "running":
             experiment.winner = stage.winner

@@ -136,13 +136,19 @@ async def serve(config: Config, on_ready: Callable[[], object] = lambda: None) -
             _every(1.0, "compaction", upkeep.compact, supervisor),
             _every(1.0, "checkpoint", upkeep.checkpoint, supervisor),
             _every(1.0, "configuration", upkeep.keep_file_in_force, supervisor),
-            asyncio.to_thread(_warm_up_the_rest, policies),
+            _warm_up_the_rest(policies, supervisor),
         )
 
 
-def _warm_up_the_rest(policies: set[str]) -> None:
-    warm_up(policies)
-    warm_up_slates(policies)
+async def _warm_up_the_rest(policies: set[str], supervisor: Supervisor) -> None:
+    """Also the policy of each experiment that is made later, if no other has had it."""
+    warm: set[str] = set()
+    while True:
+        if cold := (policies | supervisor.session.policies) - warm:
+            await asyncio.to_thread(warm_up, cold)
+            await asyncio.to_thread(warm_up_slates, cold)
+            warm |= cold
+        await asyncio.sleep(TICK)
 
 
 async def _once(chore: Callable[[Session], Awaitable[None]], supervisor: Supervisor) -> bool:
