@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import msgspec
 import numpy as np
 import pytest
@@ -188,6 +190,11 @@ def test_tastes_and_context_are_both_used_and_neither_counts_twice(follows_user)
     smaller = PersonalModel.from_bytes(model.without_users(user_keys(users)).to_bytes())
     anonymous = expected(smaller, {"kind": "k1"})
     assert (expected(smaller, {"kind": "k1"}, user=users[0]) == anonymous).all()
+
+
+def test_a_model_of_the_first_format_still_answers():
+    model = PersonalModel.from_bytes((Path(__file__).parent / "model-1.bin").read_bytes())
+    assert [favourite(model, {"device": kind}) for kind in ("phone", "desk", "tablet")] == ARMS
 
 
 def test_a_newer_or_damaged_model_is_refused(device_log):

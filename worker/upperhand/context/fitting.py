@@ -17,6 +17,7 @@ from upperhand.context.vocabulary import Limits, Vocabulary
 
 OWN_ARMS = 500  # the most pulled arms have effects of their own, and the rest have theirs together
 ARM_LIMITS = Limits(columns=16, values=100, bins=4, fewest_owners=2)
+MOST_EFFECTS = 4_000_000  # cells times places, of the arms and again of their features
 PERIODS = 12
 MEAN_CELLS = 50_000  # rows times arms, from which the arms' means are found
 # The variance of the arms' intercepts about what their features predict.
@@ -56,10 +57,13 @@ class Fit:
         self.dispersion = 1.0
 
         features = Packed.of(rows.arm_features or [None] * arms)
-        self._features = Vocabulary.learn(features, np.zeros(arms, np.uint64), ARM_LIMITS)
+        known = Vocabulary.learn(features, np.zeros(arms, np.uint64), ARM_LIMITS).columns
+        room = MOST_EFFECTS // (1 + sum(column.size for column in rows.vocabulary.columns))
+        widths = np.cumsum([column.size for column in known])
+        self._features = Vocabulary(known[: np.count_nonzero(widths <= room)])
         pairs = zip(self._features.cells(features), self._features.columns, strict=True)
         self._views = [View(cells.astype(np.int32), column.size) for cells, column in pairs]
-        self._views.append(_own_view(np.bincount(rows.arm, minlength=arms)))
+        self._views.append(_own_view(np.bincount(rows.arm, minlength=arms), min(room, OWN_ARMS)))
         self._levels = [Block([each_cell("level", 1)], 1, v.width, False) for v in self._views[:-1]]
 
         columns = rows.vocabulary.columns
@@ -218,9 +222,9 @@ class Fit:
         return model, cells
 
 
-def _own_view(pulls: NDArray[np.int64]) -> View:
+def _own_view(pulls: NDArray[np.int64], most: int) -> View:
     """The last place is for all other arms, and so for those that are yet to come."""
-    own = np.argsort(-pulls, kind="stable")[: min(OWN_ARMS, np.count_nonzero(pulls))]
+    own = np.argsort(-pulls, kind="stable")[: min(most, np.count_nonzero(pulls))]
     places = np.full(len(pulls), len(own), np.int32)
     places[own] = np.arange(len(own))
     return View(places, len(own) + 1)

@@ -25,7 +25,7 @@ def personalise(
     # The holdout's users are strangers, and their affinities are not recorded.
     known = keys if batch.holdout is None else keys * ~batch.holdout
     reading = served.model.read(
-        known, list(map(_context, requests)) if served.model.context else None
+        known, list(map(_context, requests)) if experiment.settings.context else None
     )
     is_known = reading.known if batch.holdout is None else reading.known & ~batch.holdout
     if is_known.any() and experiment.roster.arms:
