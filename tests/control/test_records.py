@@ -47,12 +47,19 @@ async def test_every_record_of_format_1_opens(clients):
     assert list(state.experiment_records) == ["films"] and not state.experiments
 
 
+def holds(new, old):
+    """Fields may have been added, at any depth."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return new == old
+
+
 async def test_format_2_keeps_the_keys_and_fields_of_format_1(clients):
     await write_control(clients, *IN_THE_SAMPLE)
     written = clients.records(clients.config.topics.control)
     for (key, value), record in zip(SAMPLE, written, strict=True):
         assert record.key == json.dumps(key, separators=(",", ":")).encode()
-        assert json.loads(record.value).items() >= (value | {"format": 2}).items()
+        assert holds(json.loads(record.value), value | {"format": 2})
     assert list(await read_control(clients)) == IN_THE_SAMPLE
 
 
