@@ -23,7 +23,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: Kafka or Redis does not answer a selector.
+          summary: Kafka, Redis or the schema registry does not answer a selector.
           runbook: Mend the server that the `dependency` label names; the selector resumes by itself.
 
       - alert: UpperhandLagging

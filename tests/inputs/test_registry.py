@@ -4,6 +4,7 @@ import asyncio
 import re
 import ssl
 from base64 import b64decode, b64encode
+from functools import partial
 
 import pytest
 import trustme
@@ -147,7 +148,7 @@ async def test_a_rejected_binary_event_does_not_bring_back_an_erased_user(rig, w
     assert payloads == [b"", bob, b""]
 
 
-def test_a_held_back_topic_of_requests_delays_no_other_topic(make_service, registry, gate, prefix):
+def test_a_held_back_topic_of_requests_stops_no_other_topic(make_service, registry, gate, prefix):
     topic = f"{prefix}.pages"
     source = SOURCE | {"kind": "request", "topic": topic, "start": "beginning"}
     experiment = {"arms": ["a"], "count_on": "impression"}
@@ -157,10 +158,12 @@ def test_a_held_back_topic_of_requests_delays_no_other_topic(make_service, regis
     worker, write = service.start(), Writers(registry.url, topic).avro(schema("padding"))
 
     gate.instead = 503, b""
-    # It takes several fetches, so the other topics would wait for it as for any backlog.
+    # It takes several fetches, and other topics usually wait for such a backlog of requests.
     pages = [write({"decision": n, "reward": 0, "padding": "x" * 200_000}) for n in range(30)]
     service.send(topic, pages)
     eventually(lambda: "the schema registry" in worker.call("/readyz")[1])
+    is_up = partial(worker.metric, "upperhand_dependency_up", dependency="schema_registry")
+    eventually(lambda: is_up() == 0)
     service.send("impressions", [{"experiment": "e", "id": "elsewhere", "arm": "a"}])
     eventually(lambda: service.total("e", "pulls") == 1)
 
@@ -172,7 +175,7 @@ def test_a_held_back_topic_of_requests_delays_no_other_topic(make_service, regis
 
     gate.instead = None
     assert len(service.read("selections", 30)) == 30
-    eventually(worker.is_ready)
+    eventually(lambda: worker.is_ready() and is_up() == 1)
     assert service.read("rejected") == []
     found = asyncio.run(findings())
     assert found["Schema registry"].level == found["inputs.0"].level == "ok"

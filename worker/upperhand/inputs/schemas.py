@@ -17,7 +17,7 @@ RETRY_AFTER = 1.0
 # An id that no schema has may be given to the next one, so the registry is asked again.
 _UNKNOWN_FOR = 5.0
 _MOST_LOOKUPS, _MOST_CALLS, _MOST_REFUSALS = 256, 4, 10_000
-_DEPENDENCY = "the schema registry"
+DEPENDENCY = "the schema registry"
 
 
 class Schema(Protocol):
@@ -86,10 +86,10 @@ class Schemas:
             try:
                 await self._look_up(schema_id)
             except Unreachable as error:
-                health.down(_DEPENDENCY, str(error), seen_by)
+                health.down(DEPENDENCY, str(error), seen_by)
                 await asyncio.sleep(RETRY_AFTER)
             else:
-                health.up(_DEPENDENCY, seen_by)
+                health.up(DEPENDENCY, seen_by)
                 return
 
     async def _look_up(self, schema_id: int) -> None:

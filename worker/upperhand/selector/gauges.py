@@ -10,6 +10,7 @@ import numpy as np
 from upperhand import metrics
 from upperhand.config import Config
 from upperhand.control.records import Stage
+from upperhand.inputs import schemas
 from upperhand.inputs.checks import Cause
 from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.journal import Tally
@@ -35,6 +36,9 @@ class Gauges:
 
     def __init__(self, config: Config, loader: ModelLoader) -> None:
         self._topics, self._loader = config.input_topics, loader
+        self._dependencies = {"kafka": "Kafka", "redis": "Redis"}
+        if config.kafka.schema_registry:
+            self._dependencies["schema_registry"] = schemas.DEPENDENCY
         self._plain: list[Sample] = []
         self._arms: list[tuple[ServedExperiment, dict[str, int], Statistics, Totals]] = []
         self._named: list[MetricGauges] = []
@@ -49,8 +53,8 @@ class Gauges:
     async def update(self, session: Session, lag: dict[Partition, int]) -> None:
         for topic in self._topics:
             metrics.LAG.labels(topic).set(sum(n for p, n in lag.items() if p.topic == topic))
-        for dependency in "Kafka", "Redis":
-            metrics.DEPENDENCY_UP.labels(dependency.lower()).set(health.is_up(dependency))
+        for label, dependency in self._dependencies.items():
+            metrics.DEPENDENCY_UP.labels(label).set(health.is_up(dependency))
         now = session.clock()
         self._first_scrape = self._first_scrape or now
         delay = (now - (session.mirror.closed_before or self._first_scrape)) / 1000
