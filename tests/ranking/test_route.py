@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 
 import upperhand
 from upperhand import local
+from upperhand.admin.experiments import archive, set_experiment
 from upperhand.admin.forget import forget
 from upperhand.control.records import ArmRecord
 from upperhand.control.writer import write_control
@@ -161,6 +162,17 @@ async def test_a_selection_does_not_wait_for_a_ranking(make_site, monkeypatch):
     assert (selection["arm"] in "ab", ranking.done()) == (True, False)
     may_end.set()
     assert sorted(await ranking) == ["a", "b"]
+
+
+async def test_an_archived_experiment_is_refused_as_such(make_site):
+    site = await make_site()
+    await set_experiment(site.rig.session, "old", {"count_on": "selection", "arms": ["a"]})
+    assert await site.arms(experiment="old") == ["a"]
+    await archive(site.rig.session, "old")
+    assert await site.post({"experiment": "old"}) == (
+        400,
+        {"error": "experiment 'old' is archived"},
+    )
 
 
 async def test_a_bad_call_is_refused_with_its_cause(make_site):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
-from upperhand.inputs.checks import known
+from upperhand.inputs.checks import Unusable, known
 from upperhand.inputs.features import read_context
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
 from upperhand.ledger.ranking import live_ranker, warm_up
@@ -51,7 +51,9 @@ class HttpRanker:
             self._is_warm = True
         await self._freshen()
         session = self._supervisor.session
-        if str(request.experiment) not in session.running:
+        if session.control.state.stage_of(name := str(request.experiment)).state == "archived":
+            raise Unusable("unknown_experiment", f"experiment {name!r} is archived")
+        if name not in session.running:
             await catch_up(session)
         experiment = known(session.running, request.experiment)
         context = read_context(request.context, experiment.settings.context)
