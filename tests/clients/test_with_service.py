@@ -210,13 +210,15 @@ def test_amounts_count_once_through_lost_answers_and_errors(client, proxy, gains
     assert len(proxy.bodies("rewards")) >= 4
 
 
-def test_feedback_goes_in_batches_and_a_bad_message_spoils_no_other(client, proxy, gains):
-    gained, proxy.mishaps["fallbacks"] = gains("banner"), [503, 503]
+def test_feedback_goes_in_batches_and_a_bad_message_spoils_no_other(connect, service, gains):
+    gained, later = gains("banner"), Proxy(f"http://{service.workers[0].address}")
+    client = connect(later.url)
     for n in range(200):
         client.record("banner", "nonesuch" if n == 150 else "c", user=n, propensity=0.5)
-    assert gained(client) == {"c": (199, 0)}
+    with later.running():
+        assert gained(client) == {"c": (199, 0)}
     assert client.dropped == 1
-    assert len(proxy.calls) < 100
+    assert len(later.calls) < 20
 
 
 def test_the_last_rating_counts_though_the_first_had_to_be_sent_again(client, proxy, gains):
