@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from tests.support.rig import NOW
 from upperhand import local
+from upperhand.admin.experiments import archive, conclude, set_experiment
 from upperhand.config import make_config
 from upperhand.control.records import TicketKey
 from upperhand.control.writer import write_control
@@ -161,6 +162,24 @@ async def test_a_page_cannot_report_an_amount_or_a_rating(make_rig, serve, rewar
     assert (answer.status, "metric named `click`" in await answer.text()) == (400, True)
     assert (await post(impression(ticket))).status == 202
     assert await counts(rig) == (1, 0)
+
+
+async def test_a_ticket_outlives_the_conclusion_of_its_experiment(make_rig, serve):
+    rig = await make_rig(TRACKING)
+    ticket, post = await ticket_of(rig), await serve(rig.selector)
+    await conclude(rig.session, "e", "a")
+    assert "ticket" not in (await rig.select({"id": "2"}))[0]
+    assert (await post(click(ticket))).status == 202
+    assert await counts(rig) == (1, 1)
+
+
+async def test_a_ticket_of_an_archived_experiment_has_expired(make_rig, serve):
+    rig = await make_rig(TRACKING)
+    await set_experiment(rig.session, "old", {"count_on": "impression", "arms": ["a"]})
+    ticket, post = await ticket_of(rig, experiment="old"), await serve(rig.selector)
+    await archive(rig.session, "old")
+    await rig.close(60_000)
+    assert (await post(click(ticket))).status == 410
 
 
 async def test_an_event_that_kafka_did_not_take_can_be_sent_again(make_rig, serve):

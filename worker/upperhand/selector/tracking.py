@@ -54,6 +54,8 @@ class Tracker:
         impression = Impression(claims.experiment, claims.id)
         await self._backend.check([impression])
         session = self._supervisor.session
+        if session.is_archived(claims.experiment):
+            raise ExpiredTicket("the ticket's experiment is archived")
         experiment = known(session.experiments, claims.experiment)
         if session.clock() > claims.opened + experiment.record.window_at(claims.opened):
             raise ExpiredTicket("the window of the ticket's decision has ended")
