@@ -175,8 +175,8 @@ async def test_a_ticket_outlives_the_conclusion_of_its_experiment(make_rig, serv
 
 async def test_a_ticket_of_an_archived_experiment_has_expired(make_rig, serve):
     rig = await make_rig(TRACKING)
-    await set_experiment(rig.session, "old", {"count_on": "impression", "arms": ["a"]})
-    ticket, post = await ticket_of(rig, experiment="old"), await serve(rig.selector)
+    await set_experiment(rig.session, "old", {"count_on": "impression", "window": "10s"})
+    ticket, post = await ticket_of(rig, experiment="old", arms=["a"]), await serve(rig.selector)
     await archive(rig.session, "old")
     await rig.close(60_000)
     assert (await post(click(ticket))).status == 410
