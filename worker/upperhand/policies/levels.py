@@ -12,6 +12,7 @@ import numpy as np
 
 from upperhand.policies.inputs import Floats
 from upperhand.policies.periods import FEWEST_PULLS, Periods
+from upperhand.policies.pooling import prior_of
 
 LEAST_VOLATILITY = 5e-5  # the variance of a step
 CAUTION = 1.9  # the volatility grows only while the steps are this many times what noise explains
@@ -19,6 +20,9 @@ CAUTION = 1.9  # the volatility grows only while the steps are this many times w
 NEW_ARMS_STEP = 0.4
 MOST_LEVEL = 30.0
 UNDERSTATED = 2.0  # merged periods hide some of the doubt about levels, so what is left is doubled
+# Arms get more pulls after a lucky start and then do worse. Among so many arms or more, that would
+# pass for a fall of the level, so their rates get a prior, which expects it.
+MANY_ARMS = 50
 
 
 class Fit(NamedTuple):
@@ -43,9 +47,11 @@ def fit(exposure: Floats, reward: Floats, noise: float, periods: Periods) -> Fit
     new = before < FEWEST_PULLS / 4
     jumps = NEW_ARMS_STEP * (exposure[1:] * new).sum(axis=1) / (exposure[1:].sum(axis=1) + 1e-9)
     by_period, by_arm = reward.sum(axis=1) / noise, reward.sum(axis=0) / noise
+    shape, typical = _prior(by_arm, np.exp(levels) @ exposure)
+    by_arm = by_arm + shape
     for _ in range(12):
         spread = exposure * np.exp(levels)[:, None]
-        spread /= spread.sum(axis=0) + 1e-100
+        spread /= spread.sum(axis=0) + typical + 1e-100
         expected, allowed = spread @ by_arm, volatility + jumps
         prior = (steps.T / allowed) @ steps
         # The 1 pins the mean level, which the arms' rates could otherwise trade against.
@@ -64,6 +70,15 @@ def fit(exposure: Floats, reward: Floats, noise: float, periods: Periods) -> Fit
         if largest < 0.1 and volatility < 1.5 * earlier:
             break
     return Fit(np.maximum(levels - levels.max(), -MOST_LEVEL), covariance, variances, volatility)
+
+
+def _prior(clicks: Floats, exposure: Floats) -> tuple[float, float]:
+    """The clicks and the exposure that it adds to each arm."""
+    pulled = exposure > 0
+    if np.count_nonzero(pulled) < MANY_ARMS or clicks[pulled].sum() < 1:
+        return 0.0, 0.0
+    mean, shape = prior_of(clicks[pulled], exposure[pulled])
+    return shape, shape / mean
 
 
 def comparison_variance(exposure: Floats, shares: Floats, covariance: Floats) -> Floats:

@@ -4,20 +4,15 @@ A pull's expected reward is its arm's rate times its place's bias. The rates hav
 are integrated out, so that an arm's lucky start, which earns it a better place, is not believed.
 """
 
-import math
-
 import numpy as np
 
 from upperhand.policies.inputs import Counter, Floats, Placement, Totals
+from upperhand.policies.pooling import USUAL_SHAPE, likeliest_shape
 
-# The prior's shape says how alike the arms are. The likeliest of these is taken.
-SHAPES, USUAL_SHAPE = 2.0 ** np.arange(-2.0, 5.5, 0.5), 2.0
 FIRST_GUESS = -0.5  # with no data, the bias is the position to this power
 STEP_DOUBT = 0.5  # the standard deviation of that guess at the log of one place over the next
 # A pull keeps the bias of its own time, which was less well known, so today's doubt is raised.
 UNDERSTATED = 1.5
-
-_log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
 
 def position_bias(pulls: Floats, rewards: Floats, totals: Totals | None = None) -> Floats:
@@ -72,7 +67,6 @@ def _fit(pulls: Floats, clicks: Floats, guess: Floats) -> tuple[Floats, Floats]:
     by_place, by_arm = clicks.sum(axis=1), clicks.sum(axis=0)[pulled]
     steps = np.diff(np.eye(len(pulls)), axis=0)
     prior = steps.T @ steps / STEP_DOUBT**2
-    shape_terms = _shape_terms(by_arm)
 
     # Newton's method, on the logarithm of what an average arm earns over the guess.
     logs = np.full(len(pulls), np.log(by_place.sum() / (guess @ pulls.sum(axis=1))))
@@ -87,21 +81,11 @@ def _fit(pulls: Floats, clicks: Floats, guess: Floats) -> tuple[Floats, Floats]:
         largest = float(np.abs(change).max())
         logs += change / max(largest, 1.0)
         if largest < 0.01:
-            fit = shape_terms - ((by_arm + SHAPES[:, None]) * np.log(due + SHAPES[:, None])).sum(1)
-            if shape == SHAPES[fit.argmax()]:
+            before, shape = shape, likeliest_shape(by_arm, due)
+            if shape == before:
                 break
-            shape = SHAPES[fit.argmax()]
     relative = np.eye(len(pulls)) - (place == 0)
     return guess * np.exp(logs - logs[0]), relative @ np.linalg.solve(curvature, relative.T)
-
-
-def _shape_terms(clicks: Floats) -> Floats:
-    """For each of `SHAPES`, the part of its log posterior that the bias has no bearing on."""
-    counts, arms = np.unique(clicks, return_counts=True)
-    gammas = _log_gamma(counts + SHAPES[:, None]) @ arms
-    each = SHAPES * np.log(SHAPES) - _log_gamma(SHAPES)
-    terms: Floats = gammas + len(clicks) * each - np.log(SHAPES / USUAL_SHAPE) ** 2 / 2
-    return terms
 
 
 def clicks_in(totals: Totals) -> float:
