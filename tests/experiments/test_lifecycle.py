@@ -239,3 +239,15 @@ async def test_a_process_that_starts_later_reads_the_same_records(newsroom):
     assert {record.key: record for record in fresh} == {record.key: record for record in followed}
     assert fresh.experiments.keys() == {"e", "t-back", "t-over", "t-on"}
     assert changes_of(fresh, "t-back") == changes_of(followed, "t-back")
+
+
+async def test_the_rule_does_not_name_an_arm_that_harms_a_guarded_metric(newsroom):
+    guarded = {"quit": {"better": "lower", "tolerance": 0.2}}
+    rig = await newsroom(policy="even", conclude_within=0.05, metrics=guarded)
+    for selection in await play(rig, "t-1", 400, clicked="y", **XY):
+        if selection["arm"] == "y" or selection["id"].endswith("0"):
+            rig.append("rewards", {"experiment": "t-1", "id": selection["id"], "metric": "quit"})
+    await play(rig, "t-2", 400, clicked="y", **XY)
+    for time in 1000, 2000, 20_000:
+        await rig.tick(time)
+    assert [(await rig.status(name))["winner"] for name in ("t-1", "t-2")] == [None, "y"]

@@ -18,7 +18,7 @@ from upperhand.ledger.catalog import sync_catalog
 from upperhand.ledger.conclusion import leader
 from upperhand.ledger.experiments import GRACE, ServedExperiment
 from upperhand.ledger.final_totals import counters_of
-from upperhand.ledger.guardrails import pauses_of
+from upperhand.ledger.guardrails import harms_of, pauses_of
 from upperhand.ledger.journal import Tally
 from upperhand.ledger.mirror import JournalEntry
 from upperhand.ledger.roster import Roster
@@ -87,7 +87,8 @@ class Lifecycle:
                 if claim := renewed(claim, experiment.statistics, tolerance, now):
                     self._claims[roster] = claim
                     self._counted.add(roster)
-                    if claim.has_held(now, record.windows[0][0], record.window_at(now)):
+                    has_held = claim.has_held(now, record.windows[0][0], record.window_at(now))
+                    if has_held and not self._may_harm(experiment, claim.arm):
                         winners[experiment] = roster.arms[claim.arm]
         if winners:
             await session.catch_up()
@@ -100,6 +101,12 @@ class Lifecycle:
                 )
             ]
             await write_changes(session.control, *records)
+
+    def _may_harm(self, experiment: ServedExperiment, row: int) -> bool:
+        """A winner is past every guardrail, so one that is still suspected has to wait."""
+        pauses = pauses_of(self._state, experiment.name)
+        harms = harms_of(experiment.roster, experiment.settings, pauses)
+        return any(harm.suspected[row] or harm.certainty[row] >= 1 for harm in harms.values())
 
     def _tolerance_of(self, experiment: ServedExperiment) -> float | None:
         """None once it has been concluded, even if it was reopened since, and in shadow mode."""

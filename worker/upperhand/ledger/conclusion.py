@@ -14,7 +14,8 @@ def leader(roster: Roster, settings: Experiment, now: int, or_any: bool = False)
     if not roster.arms:
         return None
     roster.configure(settings)
-    roster.review(now)
+    if roster.reviewed_at != roster.changed_at:
+        roster.review(now)
     statistics = with_positions(roster.statistics(settings), roster, settings)
     worth = statistics.unit_reward * (summarise(roster.rules, statistics).mean - settings.low)
     tried = statistics.totals[:, [Counter.OBSERVED, Counter.IMPORTED_PULLS]].T
