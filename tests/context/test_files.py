@@ -51,6 +51,8 @@ HEADER = "arm,reward,context.Device,context.basket,context.member,context.tags,c
         HEADER + 'a,1,phone,1250.5,true,"[""a"",""b""]",007\nb,0,NA,2.5,false,,\n',
         HEADER + "a,1,phone,\"1,250.50\",True,\"['a', 'b']\",007\nb,0,NA,2.5,False,NaN,NULL\n",
         HEADER.replace(",", ";") + "a;1; phone ;1.250,5;TRUE;['a','b'];007\nb;0;NA;2,5;FALSE;;\n",
+        HEADER.replace(",", ";")
+        + "a;1;phone;1\xa0250,50\xa0€;TRUE;['a','b'];007\nb;0;NA;€2,50;FALSE;;\n",
         [{"arm": "a", "reward": 1, "context": own} for own in CONTEXTS],
         [{"arm": "a", "reward": 1, "context": json.dumps(own)} for own in CONTEXTS],
         [
@@ -58,7 +60,7 @@ HEADER = "arm,reward,context.Device,context.basket,context.member,context.tags,c
             for own in CONTEXTS
         ],
     ],
-    ids=["clean", "pandas", "spreadsheet", "object", "object as text", "flat JSON"],
+    ids=["clean", "pandas", "spreadsheet", "prices", "object", "object as text", "flat JSON"],
 )
 def test_context_is_read_alike_however_it_was_saved(file, text):
     assert contexts(file(text)) == CONTEXTS

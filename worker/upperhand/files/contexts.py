@@ -32,6 +32,8 @@ _WHOLE = re.compile(r"-?(0|[1-9]\d{0,14})", re.ASCII)
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+([eE][-+]?\d+)?|[eE][-+]\d+)", re.ASCII)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
 _COMMA = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+),\d+", re.ASCII)
+# A spreadsheet saves a price with its currency's sign, and may put spaces between thousands.
+_DRESSING = re.compile(r"^[$€£¥]\s?|\s?[$€£¥]$|(?<=\d)[\xa0\u202f](?=\d{3})")
 _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
@@ -80,7 +82,7 @@ def _typed(column: Any) -> list[Any]:
     encoded = pa.chunked_array(column).combine_chunks().dictionary_encode()
     texts = encoded.dictionary.to_pylist()
     # 1,250 has a decimal comma only if the column has the like of 2,5.
-    commas = (text for text in texts if "," in text)
+    commas = (_DRESSING.sub("", text) for text in texts if "," in text)
     has_comma = any(_COMMA.fullmatch(text) and not _GROUPED.fullmatch(text) for text in commas)
     values = [*(_value(text, has_comma) for text in texts), None]
     return list(map(values.__getitem__, encoded.indices.fill_null(-1).to_numpy().tolist()))
@@ -89,11 +91,10 @@ def _typed(column: Any) -> list[Any]:
 def _value(text: str, has_decimal_comma: bool) -> Any:
     if text in _WORDS:
         return _WORDS[text]
-    number = text
-    if "," in text and (_COMMA if has_decimal_comma else _GROUPED).fullmatch(text):
-        number = (
-            text.replace(".", "").replace(",", ".") if has_decimal_comma else text.replace(",", "")
-        )
+    number = _DRESSING.sub("", text)
+    if "," in number and (_COMMA if has_decimal_comma else _GROUPED).fullmatch(number):
+        thousands = "." if has_decimal_comma else ","
+        number = number.replace(thousands, "").replace(",", ".")
     if _WHOLE.fullmatch(number):
         return int(number)
     if _DECIMAL.fullmatch(number) and math.isfinite(value := float(number)):
