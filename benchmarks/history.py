@@ -80,7 +80,9 @@ def stored(address):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    rows = parser.parse_args().rows
+    parser.add_argument("--csv-only", action="store_true", help="stop after the first import")
+    options = parser.parse_args()
+    rows = options.rows
     with tempfile.TemporaryDirectory() as name, local.Kafka() as kafka, local.Redis() as redis:
         folder = Path(name)
         plain, full = folder / "plain.csv", folder / "full.parquet"
@@ -91,6 +93,8 @@ def main():
 
         configure(folder, "plain", kafka, redis)
         measure("import, CSV of five columns", "import", "banner", plain)
+        if options.csv_only:
+            return
 
         address = configure(folder, "full", kafka, redis)
         measure("import, Parquet of every column", "import", "banner", full)

@@ -16,6 +16,7 @@ from upperhand.config.loading import config_path
 from upperhand.runtime.errors import BadInput, UpperhandError
 from upperhand.service.process import check_runnable, run_service
 from upperhand.streaming.topics import create_input_topics
+from upperhand.web.access import is_loopback
 
 STARTER = Path(__file__).with_name("starter.toml")
 
@@ -106,8 +107,11 @@ def _check_http_ports(config: Config) -> None:
 
 
 def _welcome(config: Config, folder: Path) -> str:
+    http = config.http
+    has_console = http.admin_token or (is_loopback(http.bind) and not http.token)
     places = {
-        "HTTP": f"http://{config.http.bind}",
+        "HTTP": f"http://{http.bind}",
+        "Console": f"http://{http.bind}/console" if has_console else "off; set http.admin_token",
         "Kafka": config.kafka.brokers[0],
         "Redis": config.redis.url.get_secret_value(),
         "Data": folder,
