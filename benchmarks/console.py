@@ -25,6 +25,7 @@ from upperhand.messages import Outcome, to_time
 from upperhand.reports.pages import render
 from upperhand.reports.report import columns_for
 from upperhand.runtime import limits
+from upperhand.runtime.memory import keep_level
 from upperhand.web.console import pages as console
 
 EXPERIMENTS = 100_000
@@ -71,6 +72,9 @@ async def fill(rig, name, arms):
 
 
 async def run(url):
+    tuning = asyncio.create_task(keep_level())  # It sets the collector as a selector has it.
+    await asyncio.sleep(0)
+    tuning.cancel()
     async with rigged(url, {"count_on": "impression"}) as rig:
         pages, control = console.Pages(rig.kafka, lambda: rig.session), rig.session.control.state
         for arms in 4, 1000, 10_000, 100_000:
@@ -79,7 +83,8 @@ async def run(url):
         for number in range(25):
             await fill(rig, f"story {number}", 4)
         await measure("The list", lambda: pages.experiments({"search": "story"}))
-        remains = Remains.of(control.record_of("story 0"), [], await rig.status("story 0")).pack()
+        figures = await rig.status("story 0")
+        remains = Remains.of(control.record_of("story 0"), [], figures, {}).pack()
         for number in range(EXPERIMENTS):
             record = Archive(f"story {number}-old", "arm 0", 0, remains)
             control.apply(record.key, record)

@@ -47,6 +47,11 @@ def test_a_small_lead_is_too_early_and_the_forecast_traffic_settles_it():
     assert verdict(later)["state"] == "good enough"
 
 
+def test_a_first_click_is_no_ground_for_a_forecast():
+    found = verdict({"a": (1, 1), "b": (0, 0)})
+    assert found["more_trials"] is None and "hardly been tried" in found["text"]
+
+
 def test_arms_that_are_surely_close_need_no_waiting_but_have_no_winner():
     counts = {"a": (100_000, 5000), "b": (100_000, 5020)}
     assert verdict(counts)["state"] == "good enough"

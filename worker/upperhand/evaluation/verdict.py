@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import msgspec
 import numpy as np
 
 from upperhand.evaluation.clusters import Flags, Floats
@@ -24,8 +25,7 @@ _MOST_GROWTH = 1000.0
 State = Literal["no data", "no rival", "too early", "good enough", "winner"]
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(msgspec.Struct, frozen=True, gc=False):
     """What is known of one arm."""
 
     arm: str
@@ -89,8 +89,9 @@ def verdict_of(arms: Sequence[Standing], low: float, high: float, tolerance: flo
     gaps = against(leader, summary, units)
     rivals = in_play & (np.arange(len(arms)) != leader)
     order = np.lexsort((-units * mean, observed == 0, rivals, ~in_play)).tolist()
+    by_arm = gaps.T.tolist()
     ranked = [
-        replace(arms[at], against_leader=Estimate(*gaps[:, at].tolist()))
+        msgspec.structs.replace(arms[at], against_leader=Estimate(*by_arm[at]))
         if at != leader and observed[at]
         else arms[at]
         for at in order
@@ -110,7 +111,8 @@ def verdict_of(arms: Sequence[Standing], low: float, high: float, tolerance: flo
     gap, _, most = against(leader, summary, discounted)[:, rivals]
     if (most < 0).all():
         return replace(found, state="good enough")
-    if (gap >= 0).any() or (growth := (((most - gap) / gap) ** 2).max()) > _MOST_GROWTH:
+    is_guess = observed[leader] < PULLS_TO_LEAD or not observed[rivals].all()
+    if is_guess or (gap >= 0).any() or (growth := (((most - gap) / gap) ** 2).max()) > _MOST_GROWTH:
         return replace(found, state="too early")
     more = sum(arm.trials for arm in arms) * max(growth - 1, 0.1)
     return replace(found, state="too early", more_trials=math.ceil(float(f"{more:.1g}")))

@@ -67,7 +67,7 @@ def metric_lift_text(lift: Lift, metric: Metric) -> str:
     """What the policy does to a metric, against the holdout."""
     clicks = metric.reward_type == "click"
     policy, holdout = (reward_text(group.mean, clicks) for group in (lift.policy, lift.holdout))
-    text = f"It is {policy} under the policy, and {holdout} in the holdout."
+    text = f"It is {policy} with the policy, and {holdout} in the holdout."
     if lift.low is None:
         return text
     is_good = (lift.difference > 0) == (metric.better == "higher")

@@ -12,6 +12,7 @@ _AUTHORS = {
     "admin": "A person or the API",
     "file": "The configuration file",
     "template": "A template",
+    "guardrail": "A guardrail",
 }
 _ALWAYS_SHOWN = "count_on", "window", "policy"
 _LONGEST_VALUE = 300
@@ -20,7 +21,7 @@ _UNITS = {"d": 86_400, "h": 3600, "m": 60}
 
 def changes_section(changes: Sequence[Change]) -> Section:
     rows = [
-        (f"{to_time(c.time):%Y-%m-%d %H:%M:%S}", _what(c), _AUTHORS.get(c.by, c.by))
+        (f"{to_time(c.time):%Y-%m-%d %H:%M:%S}", _what(c), _AUTHORS.get(c.by, f"The rule {c.by}"))
         for c in reversed(changes)
     ]
     table = Table(("When (UTC)", "What", "By"), rows, prose=True)
@@ -58,6 +59,6 @@ def _what(change: Change) -> str:
         return action
     if change.action in ("concluded", "archived"):
         return Phrase(action + " with {}", change.detail)
-    if change.action.endswith(" arm"):
+    if change.action.endswith(" arm") and change.by != "guardrail":  # That adds its reason.
         return Phrase(action + " {}", change.detail)
     return f"{action}: {change.detail}"

@@ -58,7 +58,7 @@ def arms_section(verdict: Verdict, overview: Overview) -> Section:
         if known := arm.mean:
             value, low, high = (reward_text(x, clicks) for x in vars(known).values())
             mean = Range(f"{value} ({low} to {high})", *vars(known).values())
-        competes = arm.state == "in_play" and verdict.leader is not None
+        competes = arm.state == "in_play" and verdict.state not in ("no data", "no rival")
         rows.append(
             [
                 _name(arm, verdict, overview),
@@ -153,24 +153,27 @@ def _lead(verdict: Verdict, overview: Overview) -> list[str]:
     return [Phrase(means, leader.arm, second.arm), sureness]
 
 
-def _advice(verdict: Verdict, overview: Overview) -> list[str]:
+def _advice(verdict: Verdict, overview: Overview) -> Iterator[str]:
+    experiment = overview.experiment
     if verdict.state == "no data":
-        return ["Wait: the verdict appears as soon as visitors have seen the arms."]
-    if verdict.state == "no rival":
-        return ["There is nothing to compare it with. Add an arm, or resume one."]
-    if overview.is_personal:
-        return ["Keep it running: concluding would show one arm to everybody, whatever suits them."]
-    if overview.has_slates:
-        return ["Keep it running: concluding would show one arm in place of the whole list."]
-    advice = [_SETTLED.get(verdict.state) or _wait(verdict, overview.unit)]
-    if overview.experiment.caller_chooses:
-        advice.append(
-            "Your own rules choose arms too. An arm that they give to keener users looks better "
+        yield "Wait: the verdict appears as soon as visitors have seen the arms."
+    elif verdict.state == "no rival":
+        yield "There is nothing to compare it with. Add an arm, or resume one."
+    elif overview.is_personal:
+        yield "Keep it running: concluding would show one arm to everybody, whatever suits them."
+    elif overview.has_slates:
+        yield "Keep it running: concluding would show one arm in place of the whole list."
+    else:
+        yield _SETTLED.get(verdict.state) or _wait(verdict, overview.unit)
+        if experiment.context:
+            yield "That is for one arm for everybody. A model may yet learn to do better by context."
+    if experiment.caller_chooses:
+        yield (
+            "Your own rules choose the arms. An arm that they give to keener users looks better "
             "than it is."
         )
-    if overview.experiment.conclude_within and not overview.stage.time:  # Reopening ends the rule.
-        advice.append("If you do nothing, it concludes by itself once the evidence is firm.")
-    return advice
+    elif experiment.conclude_within and not overview.stage.time:  # Reopening ends the rule.
+        yield "If you do nothing, it concludes by itself once the evidence is firm."
 
 
 def _wait(verdict: Verdict, unit: str) -> str:

@@ -22,8 +22,10 @@ async def section(source: Source) -> Section | None:
         blocks: list[Block] = [Finding("Context does not change what visitors are shown.", "wait")]
         if history.serving:
             blocks = []
-        why = history.run.findings.reason if history.run else "there has been none"
-        return Section(TITLE, [*blocks, f"The last training: {why}."], {"context": None})
+        why = "No model has been trained yet."
+        if history.run:
+            why = f"The last training found: {history.run.findings.reason}."
+        return Section(TITLE, [*blocks, why], {"context": None})
 
     blocks = _blocks(insights, source.overview.clicks)
     if history.serving != history.run.chosen:
@@ -57,7 +59,7 @@ def _blocks(insights: Insights, clicks: bool) -> list[Block]:
             )
             for group in insights.groups
         ]
-        headings = "Visitors", "Share", "Best arm", measure.capitalize(), "With the usual arm"
+        headings = "Visitors", "Share", "Best arm", measure.capitalize(), "With one arm for all"
         blocks = [
             Finding(Phrase(sentence, first, insights.usual_arm), "good"),
             Table(("Key", f"{measure.capitalize()} lost if it were wrong"), keys),

@@ -25,8 +25,9 @@ from upperhand.web.console.rejections import Rejections
 
 ROWS_IN_PAGE = 25
 MOST_CHOICES = 200
-# The list gives no verdict on an experiment with more arms, because that takes too long.
+# The list leaves out the figures of larger experiments, which would take too long.
 _MOST_ARMS_IN_LIST = 500
+_LARGEST_ARCHIVE_IN_LIST = 32 * 1024
 WAIT_FOR_LOG = 0.5
 
 
@@ -94,6 +95,8 @@ class Pages:
             "arms": arms_section(verdict, overview),
             "in_play": [arm.arm for arm in verdict.arms if arm.state == "in_play"],
             "paused": [arm.arm for arm in verdict.arms if arm.state == "paused"],
+            "has_rule": bool(settings.conclude_within),
+            "has_slates": overview.has_slates,
             "most_choices": MOST_CHOICES,
             "reading": reading,
             "more": [
@@ -112,9 +115,11 @@ class Pages:
         return Page("new.html", values, 400 if problem else 200)
 
 
-def _pulls(service: Service, name: str) -> int:
+def _pulls(service: Service, name: str) -> int | None:
     control, roster = service.control.state, service.mirror.rosters.get(name)
     if control.is_freed(name):
+        if len(control.archives[name].remains) > _LARGEST_ARCHIVE_IN_LIST:
+            return None
         return sum(arm["pulls"] for arm in archived_status(control.archives[name])["arms"].values())
     return int(roster.totals[:, Counter.PULLS].sum()) if roster else 0
 
