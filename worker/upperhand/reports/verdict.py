@@ -166,7 +166,7 @@ def _advice(verdict: Verdict, overview: Overview) -> Iterator[str]:
     else:
         yield _SETTLED.get(verdict.state) or _wait(verdict, overview.unit)
         if experiment.context:
-            yield "That is for one arm for everybody. A model may yet learn to do better by context."
+            yield "A model may yet learn from the context, and do better than any one arm."
     if experiment.caller_chooses:
         yield (
             "Your own rules choose the arms. An arm that they give to keener users looks better "
