@@ -3,6 +3,7 @@
 import numpy as np
 
 from upperhand.ledger.experiments import ServedExperiment, ServedModel
+from upperhand.ledger.slates import with_positions
 from upperhand.personal.model import PersonalModel
 from upperhand.policies import Counter, Evidence, Rules, Statistics
 from upperhand.policies.inputs import Floats
@@ -13,7 +14,7 @@ def live_ranker(experiment: ServedExperiment, served: ServedModel | None) -> Ran
     """It copies what can change, so it may be used while the experiment goes on counting."""
     experiment.update()
     roster, rules, statistics = experiment.roster, experiment.rules, experiment.statistics
-    means = _means(rules, statistics)
+    means = _means(rules, with_positions(statistics, roster, experiment.settings))
     playing = means[statistics.in_play]
     typical = playing.mean() if len(playing) else (rules.low + rules.high) / 2
     rows = np.empty((0, 1), np.int32)
