@@ -14,6 +14,7 @@ x-upperhand: &upperhand
   stop_grace_period: 1m
   environment:
     UPPERHAND_HTTP__TOKEN: ${UPPERHAND_HTTP__TOKEN:?set it to a secret that HTTP callers will send}
+    UPPERHAND_HTTP__ADMIN_TOKEN: # Passed on if it is set. Without it, the console is off.
   depends_on:
     kafka: { condition: service_healthy }
     redis: { condition: service_healthy }

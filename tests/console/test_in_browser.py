@@ -24,7 +24,7 @@ ODD_ARM = "</option><script>alert(2)</script> {0} 100%\n" + "w" * 120
 def service(kafka, redis_server, tmp_path_factory):
     experiments = {"from-file": {"count_on": "impression", "arms": ["a", "b"]}}
     folder, http = tmp_path_factory.mktemp("console"), {"admin_token": ADMIN_TOKEN}
-    templates = {"story-*": {"count_on": "impression", "window": "1s", "holdout": 0.3}}
+    templates = {"story-*": {"count_on": "impression", "holdout": 0.3}}
     with Service(
         folder, kafka.address, redis_server.url, experiments, http=http, templates=templates
     ) as service:
@@ -126,6 +126,8 @@ def test_an_open_page_follows_an_experiment_to_its_verdict(visit):
     visit.show("story-live", {"Plain": 0.1, "Bold": 0.5})
     visit.service.send("rewards", [{"experiment": "story-live", "id": "1", "reward": "many"}])
     visit.service.send("impressions", [{"experiment": "from-file"}])
+    closed = {"id": "0", "arm": "Bold", "reward": 0, "time": "2024-01-31T09:30:00Z"}
+    visit.service.send("outcomes", [{"experiment": "story-live"} | closed])
 
     visit.sees("Bold is the best arm.", "#verdict")
     visit.sees("50.00%, against 10.00% for the next best, Plain", "#verdict")

@@ -12,6 +12,11 @@ from tests.support import eventually
 from upperhand import local
 
 
+def heed_ctrl_c():
+    """A shell makes its background jobs ignore it, and their children would too."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.kafka
 def test_the_demo_learns_serves_a_model_stays_and_leaves_nothing_behind(tmp_path):
     elsewhere = f"redis://{local.HOST}:{local.free_port()}"
@@ -19,7 +24,12 @@ def test_the_demo_learns_serves_a_model_stays_and_leaves_nothing_behind(tmp_path
     environment["PYTHONIOENCODING"] = "ascii"
     command = [sys.executable, "-m", "upperhand", "demo", "--seconds", "10", "--stay"]
     with subprocess.Popen(
-        command, cwd=tmp_path, env=environment, text=True, stdout=subprocess.PIPE
+        command,
+        cwd=tmp_path,
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        preexec_fn=heed_ctrl_c,
     ) as demo:
         try:
             printed = "".join(takewhile(lambda line: "until Ctrl-C" not in line, demo.stdout))

@@ -1,6 +1,6 @@
 """How often the policy would have shown what the baseline did."""
 
-from upperhand.reports.blocks import Bar, Block, Finding, Note, Section, Table
+from upperhand.reports.blocks import Bar, Block, Cell, Finding, Note, Section, Table
 from upperhand.reports.sections.source import Source
 from upperhand.reports.verdict import ARMS_LISTED
 
@@ -12,10 +12,10 @@ async def section(source: Source) -> Section | None:
         f"The policy agrees with the baseline in {found.share:.0%} of {found.pulls:,} held-out "
         f"impressions, and in {found.latest_share:.0%} of the latest tenth."
     )
-    rows = []
+    rows: list[list[Cell]] = []
     for arm in list(found.suggested | found.shown)[:ARMS_LISTED]:
         shares = (counts.get(arm, 0) / found.pulls for counts in (found.shown, found.suggested))
-        rows.append((arm, *(Bar(f"{share:.0%}", share) for share in shares)))
+        rows.append([arm, *(Bar(f"{share:.0%}", share) for share in shares)])
     table = Table(("Arm", "Shown by the baseline", "Suggested by the policy"), rows)
     text = "Agreement is neither a gain nor a loss: nobody saw an arm that was only suggested."
     if source.overview.experiment.caller_chooses:
