@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 from tests.support.rig import NOW
 from upperhand import local
 from upperhand.admin.experiments import archive, conclude, set_experiment
+from upperhand.admin.rules import Rules
 from upperhand.config import make_config
 from upperhand.control.records import TicketKey
 from upperhand.control.writer import write_control
@@ -178,7 +179,13 @@ async def test_a_ticket_of_an_archived_experiment_has_expired(make_rig, serve):
     await set_experiment(rig.session, "old", {"count_on": "impression", "window": "10s"})
     ticket, post = await ticket_of(rig, experiment="old", arms=["a"]), await serve(rig.selector)
     await archive(rig.session, "old")
-    await rig.close(60_000)
+    rules, rig.selector.upkeep.is_leader = Rules(rig.kafka, rig.selector.upkeep), True
+    for time in 13_000, 20_000:
+        await rig.close(time)
+        await rules.apply(rig.session)
+        await rig.selector.control.catch_up()
+        await rig.session.follow_control()
+    assert "old" not in rig.session.experiments
     assert (await post(click(ticket))).status == 410
 
 
