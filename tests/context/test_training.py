@@ -152,6 +152,28 @@ def test_history_that_was_targeted_by_context_does_not_mislead():
         assert b / a == pytest.approx(1.4, abs=0.3)
 
 
+def test_an_arm_is_not_credited_in_contexts_where_the_old_rules_hardly_showed_it():
+    rng, log = np.random.default_rng(0), []
+    usual = {"phone": ("c", 0.02), "desk": ("b", 0.2), "tablet": ("a", 0.06)}
+    for row in range(30_000):
+        context = device(rng)
+        arm, rate = usual[context["device"]]
+        arm = arm if rng.random() < 0.9 else ARMS[rng.integers(3)]
+        reward = float(rng.random() < rate * {"a": 1, "b": 0.7, "c": 1.3}[arm])
+        more = {"imported": True, "context": context}
+        log.append(Outcome("shop", f"d{row}", arm, reward, to_time(row), **more))
+    _, model = trained(log)
+    assert "b" not in [favourite(model, {"device": kind}) for kind in usual]
+
+
+def test_one_key_among_the_most_that_there_may_be_is_found():
+    def context(rng):
+        return {f"k{n}": int(value) for n, value in enumerate(rng.integers(2, size=256))}
+
+    _, model = trained(outcomes(context, lambda c, arm: 0.1 + 0.5 * (arm == "ab"[c["k99"]]), 800))
+    assert [favourite(model, {"k99": value}) for value in (0, 1)] == ["a", "b"]
+
+
 def test_a_position_is_not_taken_for_the_contexts_doing():
     """Phones see arm a in the first place, which earns three times as much."""
     rng, log = np.random.default_rng(4), []

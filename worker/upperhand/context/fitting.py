@@ -23,9 +23,8 @@ MEAN_CELLS = 50_000  # rows times arms, from which the arms' means are found
 # The variance of the arms' intercepts about what their features predict.
 INTERCEPTS = np.array([0.15, 0.3, 0.6, 1.2, 2.4]) ** 2
 INTERCEPT_VARIANCE = 0.2
-LARGEST_REWARD = (
-    2.5  # times the rewards' mean by size. One large order must not pass for a pattern.
-)
+# One large order must not pass for a pattern. The cap is this many times the mean by size.
+LARGEST_REWARD = 2.5
 
 
 class View(NamedTuple):
@@ -100,6 +99,12 @@ class Fit:
     def rates(self) -> NDArray[np.float32]:
         """What the fit now expects of each row."""
         return self._state[:, ODDS] / (1 + self._state[:, ODDS])
+
+    @property
+    def contrasts(self) -> Floats:
+        """The arms' intercepts about their mean."""
+        contrasts: Floats = self._intercepts - self._intercepts.mean()
+        return contrasts
 
     def weigh(self, weight: NDArray[np.float32]) -> None:
         """Sets the rows' weights, and measures the rewards' noise against that of clicks."""

@@ -16,6 +16,7 @@ from upperhand.context.rows import Rows
 FEWEST_REWARDS = 5
 # The first sweeps take part of each step, so that keys which say the same thing share the credit.
 PACES = (0.3, 0.5, 0.7)
+SETTLING_SWEEPS, SETTLING_CELLS, SETTLED = 40, 300_000_000, 0.003
 SAMPLE_ROWS = 20_000
 HELD_OUT = 10  # one user in so many is left out of all sweeps but the last
 NEEDED_NATS = 1.0
@@ -87,6 +88,8 @@ def train(
         for pace in PACES[1:] if max(first) > HOPELESS_NATS else ():
             fit.weigh(most)
             fit.sweep(pace)
+        if rows.is_targeted and max(first) > HOPELESS_NATS:
+            _settle(fit)
         losses = _losses(fit, held, reward_type, high - low)
         fit.weigh(weight)
         # By the last sweep, keys that say the same thing each seem to add nothing to the others.
@@ -113,6 +116,18 @@ def train(
     users = np.zeros(len(sample), np.uint64) if rows.user_key is None else rows.user_key[sample]
     seen = Sample(rows.arm[sample], users, cells, fit.rates[sample])
     return Training(model, score, baseline_score, reason, seen)
+
+
+def _settle(fit: Fit) -> None:
+    """Where rules tied arms to contexts, the credit moves from one to the other only slowly.
+
+    A long log needs this less, since it shows each arm's rate in each context.
+    """
+    for _ in range(min(SETTLING_SWEEPS, SETTLING_CELLS // (fit.rows.cells.size + 1))):
+        before = fit.contrasts
+        fit.sweep()
+        if np.abs(fit.contrasts - before).max() < SETTLED:
+            return
 
 
 def _held_out(rows: Rows, rng: np.random.Generator) -> NDArray[np.intp]:

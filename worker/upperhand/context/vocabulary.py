@@ -45,7 +45,7 @@ class Column(msgspec.Struct, frozen=True):
 class Limits(msgspec.Struct, frozen=True):
     """How much of a sample a vocabulary keeps. The most common keys and values come first."""
 
-    columns: int = 128
+    columns: int = 384
     values: int = 1000
     """Of a key."""
     bins: int = BINS
