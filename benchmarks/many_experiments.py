@@ -126,7 +126,7 @@ def headlines(broker, options):
     winners = {name: int(own["winner"]) for name, own in status.items() if own["winner"]}
     poor = sum(rates[n][arm] < (1 - TOLERANCE) * rates[n].max() for n, arm in winners.items())
     print(f"\n{len(status):,} tests, {pulls.total():,} pulls, {clicks.total():,} clicks")
-    print(f"{wrong} of {len(keys):,} arms have a wrong count; {outcomes:,} outcomes")
+    print(f"{wrong} of {len(keys):,} arms have a wrong count; {outcomes:,} outcome records")
     print(f"{len(winners)} concluded by rule, {poor} with a winner over 5% below the best")
     print(f"The selectors took {cpu:.0f} CPU s")
 
@@ -244,8 +244,8 @@ def main():
     parser.add_argument("run", choices=runs)
     parser.add_argument("packages", nargs="?", type=Path, help="the Upworthy archive's counts")
     parser.add_argument("--count", type=int, help="of experiments")
-    parser.add_argument("--pulls", type=int, default=10_000, help="of each headline test, at most")
-    parser.add_argument("--batch", type=int, default=250, help="requests to a test at a time")
+    parser.add_argument("--pulls", type=int, default=5000, help="of each headline test, at most")
+    parser.add_argument("--batch", type=int, default=500, help="requests to a test at a time")
     options = parser.parse_args()
     with rig.broker() as broker:
         runs[options.run](broker, options)

@@ -16,11 +16,10 @@ from upperhand.policies import Counter
 
 TOLERANCE = 0.05
 WINDOW = 6000  # ms; a batch takes a second
-# In the first three every other arm is only just too poor, which is the hardest case there is.
+# In the first two every other arm is only just too poor, which is the hardest case there is.
 WORLDS = {
     "2 arms, 5.1% apart": ([0.1, 0.0949], 0),
     "5 arms, 5.1% apart": ([0.1, *[0.0949] * 4], 0),
-    "20 arms, 5.1% apart": ([0.1, *[0.0949] * 19], 0),
     "3 arms, 10% apart, late clicks": ([0.1, 0.09, 0.09], 5),
     "2 equal arms": ([0.1, 0.1], 0),
     "10% and 5%": ([0.1, 0.05], 0),

@@ -18,6 +18,8 @@ from upperhand.policies.evidence import spread_of
 
 # As logarithms of the ratio by which the truth beats the claim. They only decide how soon it ends.
 _LEADS = np.geomspace(0.04, 2.0, 12)
+# Large leads are rare, so giving them equal weight would make flukes of the earliest winners.
+_WEIGHTS = _LEADS * np.exp(-_LEADS / 0.5)
 _FEWEST_REWARDS = 20.0
 
 
@@ -61,5 +63,5 @@ def settled_arm(statistics: Statistics, tolerance: float) -> int | None:
     odds = (1 - tolerance) * unit[rivals] / unit[leader] * exposure[leader] / exposure[rivals]
     leads = _LEADS[:, None]
     logs = own * leads - (own + theirs) * np.log1p(np.expm1(leads) * odds / (1 + odds))
-    evidence = np.exp(np.minimum(logs, 100.0)).mean(axis=0)
+    evidence = np.average(np.exp(np.minimum(logs, 100.0)), axis=0, weights=_WEIGHTS)
     return leader if evidence.min() >= len(rivals) / ERROR_RATE else None
