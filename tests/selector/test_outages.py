@@ -7,7 +7,7 @@ import pytest
 
 from upperhand.admin.forget import forget
 from upperhand.ledger import step
-from upperhand.ledger.selections import GIVEN_HEADER
+from upperhand.ledger.admission import GIVEN_HEADER
 from upperhand.messages import Impression, Reward
 from upperhand.runtime.health import health
 from upperhand.store.ledger import LedgerChanged

@@ -9,11 +9,13 @@ import msgspec
 from upperhand.config import Config, Input
 from upperhand.doctor.finding import Finding
 from upperhand.doctor.registry import REMEDY
-from upperhand.inputs.checks import Unusable, decode_one, known, reward_value
+from upperhand.inputs.checks import Unusable, decode_one, known
 from upperhand.inputs.decoding import Decoder, Inbox
+from upperhand.inputs.features import read_features
 from upperhand.inputs.paths import dig
 from upperhand.inputs.records import unpack
-from upperhand.messages import Message, Reward
+from upperhand.ledger.admission import GIVEN_HEADER
+from upperhand.messages import Message
 from upperhand.runtime.errors import Unreachable
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.runs import Partition, Record, Run
@@ -66,12 +68,11 @@ def _messages(inbox: Inbox) -> list[Message]:
 
 
 def _read(config: Config, decoder: Decoder, sample: Sample) -> Inbox:
-    def check(message: Message, _: Record) -> None:
+    def check(message: Message, record: Record) -> None:
         name = str(message.experiment)
         template = None if name in config.experiments else config.template_for(name)
         experiment = template or known(config.experiments, message.experiment)
-        if isinstance(message, Reward):
-            reward_value(message, experiment)
+        read_features(message, experiment, GIVEN_HEADER in record.headers)
 
     inbox = decoder.decode(sample)
     inbox.sift(inbox.requests, check)

@@ -7,10 +7,7 @@ from typing import Literal, TypeVar
 import msgspec
 import numpy as np
 
-from upperhand.config import Experiment
-from upperhand.messages import Reward
 from upperhand.runtime import limits
-from upperhand.runtime.user_keys import NO_USER_NAMES
 
 T = TypeVar("T")
 
@@ -77,21 +74,3 @@ def known(experiments: Mapping[str, T], name: str | int) -> T:
         return experiments[str(name)]
     except KeyError:
         raise Unusable("unknown_experiment", f"unknown experiment {name!r}") from None
-
-
-def reward_value(reward: Reward, experiment: Experiment) -> float:
-    reward_type = experiment.reward_type
-    if reward.id is None:
-        if reward_type != "rating":
-            raise Unusable("malformed", "Object missing required field `id`")
-        if reward.user is None or reward.user in NO_USER_NAMES or reward.arm is None:
-            raise Unusable("malformed", "a rating needs either `id`, or `user` and `arm`")
-    if reward.reward is None:
-        if reward_type != "click":
-            raise Unusable("bad_reward", f"missing field `reward`, which each {reward_type} needs")
-        return 1.0
-    if reward_type != "click" and reward.reward < experiment.low:
-        raise Unusable("bad_reward", f"`reward` {reward.reward:g} is below min {experiment.low:g}")
-    if reward_type == "rating" and reward.reward > experiment.high:
-        raise Unusable("bad_reward", f"`reward` {reward.reward:g} is above max {experiment.high:g}")
-    return reward.reward

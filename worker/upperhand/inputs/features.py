@@ -42,8 +42,11 @@ def need_reading(
     return any(e.slate or e.baseline == "request" for e in experiments)
 
 
-def read_features(message: Message, experiment: Experiment) -> None:
-    """Afterwards each such field is None or of its type. Raises `Unusable`."""
+def read_features(message: Message, experiment: Experiment, is_answered: bool = False) -> None:
+    """Afterwards each such field is None or of its type. Raises `Unusable`.
+
+    A request that `is_answered` already needs no `default`.
+    """
     if isinstance(message, Reward):
         _read_reward(message, experiment)
         return
@@ -53,7 +56,7 @@ def read_features(message: Message, experiment: Experiment) -> None:
         _read_impression(message, experiment)
         return
     message.count = _read(message.count, Position, "count") if experiment.slate else None
-    if experiment.baseline != "request":
+    if experiment.baseline != "request" or is_answered:
         message.default = None
     elif (default := _read(message.default, Name, "default")) is None:
         raise Unusable("malformed", 'missing field `default`, which baseline = "request" needs')
@@ -66,6 +69,8 @@ def _read_impression(impression: Impression, experiment: Experiment) -> None:
         impression.positions = impression.slate = None
         return
     impression.positions = _read(impression.positions, Positions, "positions")
+    if impression.slate is None and max(impression.positions or [1]) > 1:
+        impression.arm = None  # One arm cannot fill these positions, so they are the selection's.
     arms = _read(impression.slate, Slate, "slate") or [impression.arm]
     if arms != [None]:
         impression.slate = list(map(str, arms))

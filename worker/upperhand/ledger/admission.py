@@ -16,6 +16,9 @@ from upperhand.ledger.verdicts import NEVER
 from upperhand.messages import Impression, Message, Request, Reward
 from upperhand.streaming.runs import Record
 
+GIVEN_HEADER = "upperhand-given", b""
+"""It marks a record of the requests topic as a selection that a caller was given already."""
+
 Experiments = Mapping[str, ServedExperiment]
 _Named = dict[ServedExperiment, Iterable[str | int]]
 
@@ -38,7 +41,7 @@ async def admit(inbox: Inbox, session: Session) -> None:
     settings = (experiments[str(name)].settings for name in names if str(name) in experiments)
     if need_reading(*messages[:2], settings) or not experiments.keys() >= names:
         for pile in _piles(inbox)[:2]:
-            inbox.sift(pile, lambda message, _: read_fields(message, experiments))
+            inbox.sift(pile, lambda m, r: read_fields(m, experiments, GIVEN_HEADER in r.headers))
     if inbox.rewards.messages:
         inbox.sift(inbox.rewards, lambda reward, _: read_fields(reward, experiments))
 
@@ -117,10 +120,10 @@ def check_message(message: Message, experiments: Experiments, now: int) -> None:
     check_arms(message, experiments, now)
 
 
-def read_fields(message: Message, experiments: Experiments) -> None:
+def read_fields(message: Message, experiments: Experiments, is_answered: bool = False) -> None:
     experiment = known(experiments, message.experiment)
     message.experiment = experiment.name
-    read_features(message, experiment.settings)
+    read_features(message, experiment.settings, is_answered)
 
 
 def check_arms(message: Message, experiments: Experiments, now: int) -> None:

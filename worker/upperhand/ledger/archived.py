@@ -3,8 +3,8 @@
 from upperhand.config import Topics
 from upperhand.control.state import ControlState
 from upperhand.inputs.decoding import Pile
+from upperhand.ledger.admission import GIVEN_HEADER
 from upperhand.ledger.output import CONCLUDED, encode
-from upperhand.ledger.selections import GIVEN_HEADER
 from upperhand.messages import Place, Request, Selection, to_time
 from upperhand.runtime.user_keys import known_users
 from upperhand.streaming.publisher import RecordSet

@@ -30,9 +30,6 @@ from upperhand.runtime.sequences import grouped, picked
 from upperhand.runtime.user_keys import known_users, text_keys
 from upperhand.streaming.runs import Record
 
-GIVEN_HEADER = "upperhand-given", b""
-"""It marks a record of the requests topic as a selection that a caller was given already."""
-
 _decode = msgspec.json.Decoder(Selection).decode
 
 

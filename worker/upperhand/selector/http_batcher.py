@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from upperhand import metrics
 from upperhand.config import Config
-from upperhand.ledger.admission import admit_requests
+from upperhand.ledger.admission import GIVEN_HEADER, admit_requests
 from upperhand.ledger.batch import Envelope
 from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.erasing import hide_erased
@@ -21,7 +21,6 @@ from upperhand.ledger.output import (
     encode,
     selections_of,
 )
-from upperhand.ledger.selections import GIVEN_HEADER
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import Output, commit
 from upperhand.ledger.sticky import keep_arms
