@@ -8,6 +8,7 @@ It is then appended to that decision's record, like any other reward.
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -19,11 +20,13 @@ from upperhand.ledger.judge import judge
 from upperhand.ledger.keys import record_keys
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
-from upperhand.ledger.user_index import heads, id_in, index_keys
+from upperhand.ledger.user_index import heads, id_in, index_keys, time_in
 from upperhand.ledger.verdicts import DECISION
 from upperhand.store.ledger import Claim, Progress, Stale
 
-_LATEST_ENTRIES = 16
+_LATEST_ENTRIES = 16, 256
+"""How far back to look in the index: at first, and where repeats and strays fill those."""
+_ENTRIES_AT_ONCE = 100_000
 
 
 class Candidate(NamedTuple):
@@ -94,26 +97,51 @@ async def _decisions_under(
     session: Session, rewards: Events, users: np.ndarray, orders: np.ndarray
 ) -> dict[Hashable, set[Candidate]]:
     """The open decisions that each key of the index leads to."""
-    mirror, has_id = session.mirror, rewards["reward_id"] > 0
+    has_id = rewards["reward_id"] > 0
     keys = np.append(users, orders[has_id])
     times, numbers = (np.append(rewards[n], rewards[n][has_id]) for n in ("time", "experiment"))
+    decisions: dict[Hashable, set[Candidate]] = {}
+    for most in _LATEST_ENTRIES:
+        entries = await _latest_entries(session, keys, times, most)
+        pairs = zip(numbers.tolist(), entries, strict=True)
+        if named := list({(number, id_in(entry)) for number, own in pairs for entry in own}):
+            await _add_candidates(session, named, decisions)
+        unsure = [
+            place
+            for place, (key, time) in enumerate(zip(keys.tolist(), times.tolist(), strict=True))
+            if len(entries[place]) == most
+            if not (best := decision_for(time, key, None, decisions))
+            or best.asked < time_in(entries[place][-1])
+        ]
+        if not unsure:
+            break
+        keys, times, numbers = keys[unsure], times[unsure], numbers[unsure]
+    return decisions
+
+
+async def _latest_entries(
+    session: Session, keys: np.ndarray, times: np.ndarray, most: int
+) -> list[list[bytes]]:
+    mirror, step, entries = session.mirror, _ENTRIES_AT_ONCE // most, []
     spans = list(zip(heads(keys, 0 * times), heads(keys, times + 1), strict=True))
-    entries = await mirror.store.patiently(
-        lambda: mirror.ledger.look_up(spans, _LATEST_ENTRIES), seen_by="users"
-    )
-    pairs = zip(numbers.tolist(), entries, strict=True)
-    named = list({(number, id_in(entry)) for number, own in pairs for entry in own})
-    if not named:
-        return {}
+    for first in range(0, len(spans), step):
+        look_up = partial(mirror.ledger.look_up, spans[first : first + step], most)
+        entries += await mirror.store.patiently(look_up, seen_by="users")
+    return entries
+
+
+async def _add_candidates(
+    session: Session, named: list[tuple[int, str]], decisions: dict[Hashable, set[Candidate]]
+) -> None:
+    """`named` has the experiment and the id of each record to read."""
+    mirror = session.mirror
     joined, experiments, _ = record_keys([n for n, _ in named], [id_ for _, id_ in named])
     found = await mirror.store.patiently(lambda: mirror.ledger.read(joined), seen_by="users")
     events, starts, _, ends, texts = unpack(experiments, found)
     verdicts, owners, _ = judge(events, starts, ends, mirror.scales, texts)
     places = ((events["flags"] & INDEXED > 0) & (owners >= 0)).nonzero()[0]
     own = verdicts[["type", "record", "asked", "opened", "due"]][owners[places]].tolist()
-    decisions: dict[Hashable, set[Candidate]] = {}
     for key, row in zip(index_keys(rows_at(events, places)).tolist(), own, strict=True):
         verdict_type, record, asked, opened, due = row
         if verdict_type == DECISION:
             decisions.setdefault(key, set()).add(Candidate(asked, opened, named[record][1], due))
-    return decisions

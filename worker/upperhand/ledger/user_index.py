@@ -34,6 +34,10 @@ def id_in(entry: bytes) -> str:
     return entry[_HEAD.itemsize :].decode()
 
 
+def time_in(entry: bytes) -> int:
+    return int(np.frombuffer(entry, _HEAD, 1)["time"][0])
+
+
 def index_entries(events: Events, ids: Sequence[str], records: Indices) -> IndexEntries:
     """`ids` and `records` have an item for each event."""
     places = (events["flags"] & INDEXED).nonzero()[0]
