@@ -66,6 +66,9 @@ class ExperimentRecord(ControlRecord, frozen=True):
     """Only those that a file defines are retired when they leave it."""
     shadow_until: int = 0
     """When the caller last stopped choosing every arm."""
+    sticky_since: int = 0
+    metrics_since: dict[str, int] = {}
+    """These two say when each was turned on, if that was after the experiment's start."""
 
     def window_at(self, time_ms: int) -> int:
         """The first window also covers all earlier times. It is 0 if none is recorded."""

@@ -71,7 +71,15 @@ def record_of(
     if before and before.caller_chooses and not experiment.caller_chooses:
         shadow_until = now_ms
     scale = scale_of(experiment)
-    return ExperimentRecord(name, scale, settings, windows, shadow_until=shadow_until)
+    record = ExperimentRecord(name, scale, settings, windows, shadow_until=shadow_until)
+    if not (earlier and before):
+        return record
+    added = dict.fromkeys(experiment.metrics.keys() - before.metrics.keys(), now_ms)
+    return replace(
+        record,
+        sticky_since=now_ms if experiment.sticky and not before.sticky else earlier.sticky_since,
+        metrics_since=earlier.metrics_since | added,
+    )
 
 
 def known_experiments(state: ControlState, config: Config) -> dict[str, Experiment]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from upperhand.config import Topics
 from upperhand.ledger.chunks import TOKEN_BITS, Chunk, tokens_of
-from upperhand.ledger.counted import experiments_in, metric_codes
+from upperhand.ledger.counted import experiments_in, metric_codes, metrics_of
 from upperhand.ledger.credit import credit_closing
 from upperhand.ledger.events import INDEXED, Indices, Records, pack, rows_at, unpack
 from upperhand.ledger.facets import metric_code
@@ -149,12 +149,16 @@ class _Closing:
             (p, m): r for p, m, r in verdicts[["parent", "metric", "reward"]][is_metric].tolist()
         }
         codes = {
-            name: [(metric, metric_code(metric)) for metric in experiment.settings.metrics]
+            name: [(m, metric_code(m), since) for m, since in metrics_of(experiment).items()]
             for name, experiment in experiments.items()
         }
-        for outcome, place in zip(outcomes, places.tolist(), strict=True):
-            if own := codes.get(outcome.experiment):
-                outcome.metrics = {name: earned.get((place, code), 0.0) for name, code in own}
+        times = verdicts["opened"][places].tolist()
+        for outcome, place, opened in zip(outcomes, places.tolist(), times, strict=True):
+            outcome.metrics = {
+                name: earned.get((place, code), 0.0)
+                for name, code, since in codes.get(outcome.experiment, ())
+                if opened >= since
+            } or None
 
     async def write(
         self, keys: bytes, found: bytes, outcomes: Outcomes, postponed: Chunk

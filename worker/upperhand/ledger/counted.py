@@ -6,6 +6,7 @@ import numpy as np
 
 from upperhand.ledger.events import Indices
 from upperhand.ledger.experiments import ServedExperiment
+from upperhand.ledger.facets import metric_code
 from upperhand.ledger.session import Session
 from upperhand.ledger.verdicts import Verdicts
 
@@ -17,8 +18,19 @@ def experiments_in(verdicts: Verdicts, session: Session) -> list[ServedExperimen
 
 def metric_codes(experiments: Sequence[ServedExperiment]) -> Indices:
     """As `credit` takes them."""
-    codes = {e.number: list(e.roster.metric_rules) for e in experiments if e.settings.metrics}
-    table = np.zeros((max(codes, default=-1) + 1, max(map(len, codes.values()), default=0)), int)
-    for number, own in codes.items():
+    rows = {
+        e.number: [(metric_code(name), since) for name, since in metrics_of(e).items()]
+        for e in experiments
+        if e.settings.metrics
+    }
+    shape = max(rows, default=-1) + 1, max(map(len, rows.values()), default=0), 2
+    table = np.zeros(shape, np.int64)
+    for number, own in rows.items():
         table[number, : len(own)] = own
     return table
+
+
+def metrics_of(experiment: ServedExperiment) -> dict[str, int]:
+    """Each counts for the decisions that opened from this time on, as only those are its pulls."""
+    since = experiment.record.metrics_since
+    return {name: since.get(name, 0) for name in experiment.settings.metrics}

@@ -44,7 +44,7 @@ _TABLES = [
 _ROWS_A_VERDICT, _ROWS_A_METRIC = 7, 2
 # Observations are rounded, so that those of a batch make few rows.
 _TIME_STEP, _DELAY_STEPS_A_DOUBLING = 64, 4
-_NO_METRICS, _NONE_DROPPED = np.zeros((0, 0), np.int64), np.empty(0)
+_NO_METRICS, _NONE_DROPPED = np.zeros((0, 0, 2), np.int64), np.empty(0)
 
 
 def credit(
@@ -53,7 +53,8 @@ def credit(
     """What changes when `after` takes the place of `before`.
 
     `dropped` has the experiment of each piece of feedback that there was no room for.
-    `metrics[experiment]` has the codes of its metrics, and then zeros. A pull counts for each.
+    `metrics[experiment]` has the code and the start of each of its metrics, and then zeros. A pull
+    counts for each that had started when it opened.
     """
     return _sum(before, after, False, _NONE_DROPPED if dropped is None else dropped, metrics)
 
@@ -106,8 +107,14 @@ def _row(sums: Any, slots: Any, key: tuple[int, int, int, int, int]) -> int:
 @lean_step
 def _add(verdict: Any, sign: float, closing: bool, metrics: Any, sums: Any, slots: Any) -> None:
     experiment, observes = verdict.experiment, not closing
+    for place in range(metrics.shape[1] if experiment < len(metrics) else 0):
+        metric, since = metrics[experiment, place, 0], metrics[experiment, place, 1]
+        if metric and verdict.opened >= since:
+            if verdict.metric == metric:
+                _add_reward(verdict, metric, sign, observes, sums, slots)
+            elif verdict.pulled and verdict.type != METRIC:
+                _add_pull(verdict, metric, sign, 1, 1.0, observes, sums, slots)
     if verdict.type == METRIC:
-        _add_reward(verdict, verdict.metric, sign, observes, sums, slots)
         return
     is_decision, is_stray = verdict.type == DECISION, verdict.type == STRAY
     row, held = _row(sums, slots, (_TALLIES, experiment, 0, 0, 0)), -sign if closing else sign
@@ -128,9 +135,6 @@ def _add(verdict: Any, sign: float, closing: bool, metrics: Any, sums: Any, slot
             exposure, own = verdict.affinity if code else verdict.exposure, observes and not code
             _add_pull(verdict, code, sign, verdict.observed, exposure, own, sums, slots)
             _add_reward(verdict, code, sign, own, sums, slots)
-    for place in range(metrics.shape[1] if verdict.pulled and experiment < len(metrics) else 0):
-        if metrics[experiment, place]:
-            _add_pull(verdict, metrics[experiment, place], sign, 1, 1.0, observes, sums, slots)
 
 
 @lean_step

@@ -22,10 +22,11 @@ from upperhand.ledger.user_states import (
     States,
     arms_of,
     first_states,
+    read_states,
     state_keys,
     update_states,
 )
-from upperhand.ledger.verdicts import DECISION, METRIC, Verdicts
+from upperhand.ledger.verdicts import DECISION, METRIC, NEVER, Verdicts
 
 
 async def credit_users(
@@ -36,8 +37,7 @@ async def credit_users(
     metrics: Indices,
 ) -> None:
     """`verdicts` are a batch's, without and with its events. The experiments are sticky."""
-    numbers = [experiment.number for experiment in experiments]
-    direct, of_users = zip(*(_split(own, events, numbers) for own in verdicts), strict=True)
+    direct, of_users = zip(*(_split(own, events, experiments) for own in verdicts), strict=True)
     before, after = list(direct[:1]), list(direct[1:])
     changed = _changed(*of_users)
     for is_metric in False, True:
@@ -56,10 +56,16 @@ async def credit_users(
         await mirror.store.patiently(lambda: mirror.ledger.add(entry), seen_by="users")
 
 
-def _split(verdicts: Verdicts, events: Events, numbers: list[int]) -> tuple[Verdicts, Verdicts]:
+def _split(
+    verdicts: Verdicts, events: Events, experiments: Sequence[ServedExperiment]
+) -> tuple[Verdicts, Verdicts]:
     """Those that count as they are, since they have no user, and those that a user earned."""
     is_counted = (verdicts["type"] == DECISION) | (verdicts["type"] == METRIC)
-    verdicts = rows_at(verdicts, is_counted & np.isin(verdicts["experiment"], numbers))
+    # What opened before `sticky` was turned on is no pull here, so its rewards must not count.
+    since = np.full(max(e.number for e in experiments) + 2, NEVER)
+    since[[e.number for e in experiments]] = [e.record.sticky_since for e in experiments]
+    is_counted &= verdicts["opened"] >= since.take(verdicts["experiment"], mode="clip")
+    verdicts = rows_at(verdicts, is_counted)
     flags = events["flags"][verdicts["selection"]] * (verdicts["selection"] >= 0)
     has_user = flags & STICKY > 0
     is_earned = (verdicts["pulled"] > 0) & (flags & COUNTED == 0) | (verdicts["reward"] != 0)
@@ -104,7 +110,7 @@ class _Earners:
         assigned = None
         if is_metric:
             keys, places = np.unique(self._main_keys[self._lasts], return_inverse=True)
-            assigned = (await update_states(self._session, keys, lambda _, same: same))[0][places]
+            assigned = (await read_states(self._session, keys))[places]
 
         def add(earners: Indices, states: States) -> States:
             if assigned is not None:

@@ -95,6 +95,11 @@ async def update_states(
     return before, after
 
 
+async def read_states(session: Session, keys: Any) -> States:
+    """The keys must be distinct."""
+    return (await update_states(session, keys, lambda _, same: same))[0]
+
+
 class Sweeper:
     """Frees the states that have expired, and those of erased users and of archived experiments."""
 
@@ -121,13 +126,31 @@ class Sweeper:
             await mirror.store.patiently(mirror.refresh, seen_by="users")
             is_known = _are_of(keys, list(mirror.rosters))
         is_unwanted |= ~is_known
-        gone = (is_unwanted | (states["until"] < expired_before)).nonzero()[0]
+        until = await _needed_until(keys, states, session)
+        gone = (is_unwanted | (until < expired_before)).nonzero()[0]
 
         def free(places: Indices, now: States) -> States:
-            now[is_unwanted[gone[places]] | (now["until"] < expired_before)] = 0
+            now[is_unwanted[gone[places]] | (now["until"] == states["until"][gone[places]])] = 0
             return now
 
         await update_states(session, keys[gone].view(_BYTES), free, states[gone])
+
+
+async def _needed_until(keys: Any, states: States, session: Session) -> Indices:
+    """A state is needed while a decision may earn for it, and a metric's while its user's is."""
+    sticky = [e for e in session.experiments.values() if e.settings.sticky]
+    names, until = [experiment.name for experiment in sticky], states["until"].copy()
+    group_of = {key: group for group, key in enumerate((text_keys(names) & 0xFFFFFFFF).tolist())}
+    groups = np.array([group_of.get(key, -1) for key in keys["experiment"].tolist()], np.int64)
+    if len(own := ((groups >= 0) & (until < session.clock())).nonzero()[0]):
+        main = state_keys(names, groups[own], keys["user"][own])
+        of_metric = main != keys[own].view(_BYTES)
+        main, places = np.unique(main[of_metric], return_inverse=True)
+        until[own[of_metric]] = (await read_states(session, main))["until"][places]
+        now = session.clock()
+        overhangs = [max(e.longest_window_since(now) - kept_for(e), 0) for e in sticky]
+        until[own] += np.take(overhangs, groups[own])
+    return until
 
 
 def _are_of(keys: Any, names: Sequence[str]) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
 from upperhand.ledger.sticky import restore_users
 from upperhand.messages import Selection, to_milliseconds
+from upperhand.recovery.user_earnings import UserEarnings
 from upperhand.store.ledger import LedgerChanged, Progress, Stale
 from upperhand.streaming.clients import KafkaClients
 
@@ -88,7 +89,7 @@ async def reopen_recent(clients: KafkaClients, session: Session) -> None:
 
 
 async def restore_sticky_users(clients: KafkaClients, session: Session) -> None:
-    """Gives each sticky user the arm of their last selection, however long ago it closed."""
+    """Gives each sticky user the arm of their last selection, and what they have earned on it."""
     lasts = {
         name: e.settings.sticky for name, e in session.experiments.items() if e.settings.sticky
     }
@@ -99,6 +100,11 @@ async def restore_sticky_users(clients: KafkaClients, session: Session) -> None:
                 found = decode_selections(records)
                 if own := [s for s in found if s.experiment in lasts and s.reason != CONCLUDED]:
                     await restore_users(own, session, are_counted=True)
+            earnings = UserEarnings(session, lasts)
+            async for _, records in reader.scan_topic(clients.config.topics.outcomes, since):
+                for record in records:
+                    earnings.add(record)
+        await earnings.restore()
 
 
 async def lacks_newest_selections(clients: KafkaClients, session: Session) -> bool:
