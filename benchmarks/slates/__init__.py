@@ -1,0 +1,1 @@
+"""Benchmarks of slates and position bias."""
