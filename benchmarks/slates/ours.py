@@ -1,13 +1,13 @@
 """Upperhand's policy and context model as a player, with counters as the ledger keeps them."""
 
 import numpy as np
-from upperhand.personal.model import PersonalModel
 
 from upperhand import policies
 from upperhand.context import has_outgrown, training
 from upperhand.context.rows import Rows
 from upperhand.context.tokens import Packed
 from upperhand.context.vocabulary import SAMPLE_ROWS, Limits, Vocabulary
+from upperhand.personal.model import PersonalModel
 from upperhand.policies import Batch, Counter, Evidence, Rules, Statistics
 
 REQUESTS_A_SECOND = 2000
