@@ -6,11 +6,13 @@ import pytest
 
 from upperhand import factorization
 from upperhand.config import Experiment
+from upperhand.evaluation.evaluate import FixedSlate, Greedy, evaluate
 from upperhand.evaluation.positions import Positions, decision_keys, position_exposure
 from upperhand.log import segments, table_of
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.messages import Outcome, to_time
+from upperhand.personal.model import PersonalModel
 from upperhand.policies import Counter
 from upperhand.trainer import job
 
@@ -75,3 +77,18 @@ def test_training_is_told_the_bias_of_each_rows_position(monkeypatch):
     stored = [value for _, value in segments.encode("shelf", table_of(outcomes), 0)]
     job.run(job.Job(settings, 0, b"", ()), stored)
     assert seen[0].exposure[:5] == pytest.approx([1, 0.25, *BIAS], rel=0.12)
+
+
+def test_a_model_is_valued_as_the_slate_of_its_favourites():
+    means = np.float32([0.1, 0.3, 0.2, 0.4, 0.25])
+    nobody = np.empty(0, np.uint64), np.empty((0, 1), np.float16)
+    factors = means[:, None]
+    model = factorization.Model(*nobody, list(RATES), factors, means, factors, means, False, 0, 1)
+    log = table_of(shown(1000))
+    favourites = evaluate(log, Greedy(PersonalModel(model), trained=0))
+    assert favourites.estimates == evaluate(log, FixedSlate(("d", "b", "c"))).estimates
+
+
+def test_a_slate_cannot_conclude_by_itself_on_one_arm():
+    with pytest.raises(ValueError, match="cannot fill a slate"):
+        Experiment(count_on="impression", slate=3, conclude_within=0.05)
