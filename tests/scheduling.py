@@ -12,7 +12,7 @@ from upperhand import local
 from upperhand.local import server
 
 # The folders whose files take longest. They start first, so that no worker is left with one.
-SLOWEST = ["faults", "recovery", "trainer", "managed", "examples", "selector", "deploy"]
+SLOWEST = ["faults", "recovery", "trainer", "managed", "examples", "console", "selector", "deploy"]
 # These lie below `server.PORTS`, which a demo that a test starts still draws from.
 PORTS = range(10_000, server.PORTS.start)
 

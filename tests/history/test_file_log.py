@@ -14,6 +14,7 @@ from upperhand.history.file_log import open_log
 from upperhand.history.import_plan import ImportPlan
 from upperhand.log.schema import identities
 from upperhand.runtime.errors import BadInput
+from upperhand.runtime.spool import Spool
 from upperhand.runtime.user_keys import text_keys
 
 AMOUNTS = Experiment(count_on="impression", reward_type="amount", max=100)
@@ -42,8 +43,8 @@ class Log:
 
     def add(self, path, most=None):
         """Returns how many rows were added. An import that is killed adds only the first few."""
-        with open_log(path, {}, AMOUNTS) as source:
-            plan = ImportPlan.of(source, lambda done: None)
+        with open_log(path, {}, AMOUNTS) as source, Spool() as spool:
+            plan = ImportPlan.of(source, spool, lambda done: None)
             self.digests |= plan.name_rows(self.digests)
             rows = plan.rows.append_column("identity", [plan.identity])
             rows = rows.append_column("imported", pa.repeat(True, len(rows)))

@@ -13,6 +13,7 @@ from tests.managed.issuer import Issuer
 from tests.managed.operator import Operator
 from tests.managed.redis_deployments import DEPLOYMENTS, PASSWORD
 from upperhand import local
+from upperhand.local.fetch import program
 from upperhand.local.kafka import JVM_OPTIONS
 
 
@@ -156,4 +157,5 @@ def managed_redis(pki):
                 server.url = server.url.replace("redis:", "rediss:")
             return running.enter_context(server)
 
+        program("valkey-server")  # It cannot be fetched from within a test's event loop.
         yield lambda deployment: DEPLOYMENTS[deployment](start, pki)
