@@ -34,6 +34,22 @@ async def test_a_default_that_was_given_while_redis_was_away_is_counted(make_rig
     assert [outcome["arm"] for outcome in rig.published["outcomes"]] == ["b"]
 
 
+async def test_the_rewards_of_a_default_weigh_as_little_after_a_rebuild(make_rig):
+    means = []
+    for is_rebuilt in False, True:
+        rig = await make_rig(baseline="request", holdout=0.5, count_on="selection", arms=["a"])
+        selections = await rig.select(*visits(1, users=100, default="a"))
+        await rig.close(1000)
+        await rig.checkpoint()
+        await rig.rebuild() if is_rebuilt else None
+        await rig.close(2000)
+        reward_all(rig, [s for s in selections if s.get("holdout")])
+        await rig.close(30_000)
+        means.append((await rig.status())["arms"]["a"]["mean"])
+
+    assert means[1] == pytest.approx(means[0], abs=0.02)
+
+
 @pytest.mark.parametrize("sticky", [{}, {"sticky": "1h"}])
 async def test_a_metric_that_is_added_counts_only_what_it_has_pulls_for(make_rig, sticky):
     rig = await make_rig(count_on="selection", **sticky)

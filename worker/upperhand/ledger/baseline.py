@@ -39,18 +39,24 @@ def give_baseline(
         own = picked(requests, rows.tolist())
         arms = np.array([roster.numbers.get(str(r.default), 0) for r in own], np.int64)
         can_show = may_show(experiment, arms, rows, {})
-        # The caller may aim its arms at keen visitors, which would mislead the policy. Only in
-        # shadow mode, where there is nothing else to learn from, do its choices count in full.
-        if settings.holdout < 1:
-            events["discount"][rows[can_show]] = FULL_WEIGHT - 1
     shown, others = rows[can_show], rows[~can_show]
     events["arm"][shown], events["value"][shown] = arms[can_show], 1
     events["policy"][shown] = policy_code(BASELINE_POLICY)
+    discount_defaults(experiment, events)
     if len(others):
         evenly = replace(batch, holdout=is_held_out, affinity=None)
         choices = choose(experiment.rules, experiment.statistics, evenly, rng)
         events["arm"][others] = choices.arm[others] + 1
         events["value"][others] = choices.propensity[others]
+
+
+def discount_defaults(experiment: ServedExperiment, events: Events) -> None:
+    """The caller may aim its arms at keen visitors, which would mislead the policy.
+
+    Only in shadow mode, where there is nothing else to learn from, do its choices count in full.
+    """
+    if experiment.settings.baseline == "request" and experiment.settings.holdout < 1:
+        events["discount"][events["policy"] == policy_code(BASELINE_POLICY)] = FULL_WEIGHT - 1
 
 
 def may_show(

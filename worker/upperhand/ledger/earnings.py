@@ -92,7 +92,7 @@ def _take_place(
             verdict.propensity, verdict.affinity, verdict.exposure = drawn
     elif named:
         verdict.arm = verdict.pulled = 0
-    if position > selected:
+    if position > selected or not verdict.arm:
         verdict.pulled = 0
 
 

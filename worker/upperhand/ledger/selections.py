@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from upperhand.inputs.checks import DECODING_ERRORS
+from upperhand.ledger.baseline import discount_defaults
 from upperhand.ledger.drafting import contexts_of, note_users
 from upperhand.ledger.erasing import hide_erased
 from upperhand.ledger.events import (
@@ -96,6 +97,7 @@ async def selection_events(
     for name, places in grouped(names).items():
         own_events = rows_at(events, np.array(places))
         note_users(experiments[name], own_events, text_keys(picked(users, places)))
+        discount_defaults(experiments[name], own_events)
         events[places] = own_events
     if any(s.arms or s.exclude for s in selections):
         new.details["arms"] = _numbered((s.arms, own) for s, own in pairs)

@@ -179,8 +179,9 @@ def _answer(
     selections = selections_of(drawn, opened, batch.ids, users, slates, rosters)
     for place in (chosen != own).nonzero()[0].tolist():
         selection, roster = selections[place], rosters[drawn["experiment"][place]]
-        others = (roster.numbers[shown.arm] for shown in selection.slate or ())
-        if any(map(roster.is_paused, [drawn["arm"][place], *others])):
+        # A slate that was given without the ledger may have had an arm that is gone.
+        others = [roster.numbers.get(shown.arm, 0) for shown in selection.slate or ()]
+        if 0 in others or any(map(roster.is_paused, [drawn["arm"][place], *others])):
             selection.arm = selection.propensity = selection.slate = None
             selection.reason = PAUSED
     if is_refused is not None:

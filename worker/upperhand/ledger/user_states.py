@@ -142,14 +142,18 @@ async def _needed_until(keys: Any, states: States, session: Session) -> Indices:
     names, until = [experiment.name for experiment in sticky], states["until"].copy()
     group_of = {key: group for group, key in enumerate((text_keys(names) & 0xFFFFFFFF).tolist())}
     groups = np.array([group_of.get(key, -1) for key in keys["experiment"].tolist()], np.int64)
-    if len(own := ((groups >= 0) & (until < session.clock())).nonzero()[0]):
+    now = session.clock()
+    if len(own := ((groups >= 0) & (until < now)).nonzero()[0]):
         main = state_keys(names, groups[own], keys["user"][own])
         of_metric = main != keys[own].view(_BYTES)
         main, places = np.unique(main[of_metric], return_inverse=True)
         until[own[of_metric]] = (await read_states(session, main))["until"][places]
-        now = session.clock()
-        overhangs = [max(e.longest_window_since(now) - kept_for(e), 0) for e in sticky]
-        until[own] += np.take(overhangs, groups[own])
+    for group in set(groups.tolist()) - {-1}:
+        experiment, own = sticky[group], (groups == group).nonzero()[0]
+        overhang = experiment.longest_window_since(now) - kept_for(experiment)
+        # A freed arm has lost its counts, so its users must count again if it comes back.
+        is_freed = arms_of(states[own], experiment.roster) == 0
+        until[own] += np.where(is_freed, overhang, max(overhang, 0))
     return until
 
 

@@ -9,10 +9,10 @@ from upperhand import metrics
 from upperhand.config import Config
 from upperhand.ledger.admission import GIVEN_HEADER, admit_requests
 from upperhand.ledger.batch import Envelope
+from upperhand.ledger.catalog import is_removed
 from upperhand.ledger.drafting import Chooser
 from upperhand.ledger.erasing import hide_erased
 from upperhand.ledger.events import STICKY, NewEvents
-from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.output import (
     CONCLUDED,
     NO_ARM,
@@ -158,7 +158,7 @@ class HttpBatcher:
         selections = selections_of(events, events["time"], new.ids, users, slates, rosters)
         for selection, request, unknown in zip(selections, calls.requests, is_unknown, strict=True):
             if selection.reason == NO_ARM and not unknown:
-                _offer_a_new_arm(selection, request, session.experiments[selection.experiment])
+                _offer_a_new_arm(selection, request, session)
             if unknown or (selection.arm and selection.reason != CONCLUDED):
                 selection.reason = UNAVAILABLE
         add_tickets(selections, session.control)
@@ -222,10 +222,12 @@ class HttpBatcher:
             delivery.step_done()
 
 
-def _offer_a_new_arm(selection: Selection, request: Request, experiment: ServedExperiment) -> None:
+def _offer_a_new_arm(selection: Selection, request: Request, session: Session) -> None:
     """Only Redis can number an arm, but one that nobody has seen is as good as any other such."""
+    experiment = session.experiments[selection.experiment]
     excluded = set(map(str, request.exclude or ()))
     new = [arm for arm in experiment.unknown(request.arms or ()) if arm not in excluded]
+    new = [arm for arm in new if not is_removed(session.control.state, experiment.name, arm)]
     if new and experiment.has_room_for_arms:
         selection.arm, selection.propensity = random.choice(new), 1 / len(new)
         selection.eligible, selection.arms = len(new), new
