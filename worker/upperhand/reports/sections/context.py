@@ -32,7 +32,8 @@ async def section(source: Source) -> Section | None:
         blocks.append("A rollback keeps this model from serving.")
     estimates = (
         f"These are the estimates of model {history.run.chosen}, which learned from "
-        f"{history.run.findings.rows:,} impressions. Only a holdout measures the real gain."
+        f"{history.run.findings.rows:,} impressions. Its training found: "
+        f"{history.run.findings.reason}. Only a holdout measures the real gain."
     )
     return Section(TITLE, [*blocks, Note(estimates)], {"context": msgspec.to_builtins(insights)})
 
