@@ -27,6 +27,7 @@ from upperhand.messages import (
 from upperhand.runtime import limits
 from upperhand.runtime.user_keys import NO_USER_NAMES
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _OF_REQUESTS = attrgetter("context", "default", "count")
 _OF_IMPRESSIONS = attrgetter("context", "positions", "slate")
 _encode = msgspec.json.Encoder().encode
@@ -129,7 +130,9 @@ def read_context(value: Any, wanted: bool | list[str]) -> Context | None:
         return None
     if wanted is not True and type(value) is dict:
         value = {key: value[key] for key in wanted if key in value}
-    context: Context = _read(value, Context, "context", strict=True)
+    # Converting costs more than twice what the model does, and most contexts need none.
+    is_plain = type(value) is dict and _SCALARS.issuperset(map(type, value.values()))
+    context: Context = value if is_plain else _read(value, Context, "context", strict=True)
     if len(context) > limits.CONTEXT_KEYS:
         raise Unusable("too_large", f"`context` has more than {limits.CONTEXT_KEYS} keys")
     if len(_encode(context)) > limits.CONTEXT_BYTES:
