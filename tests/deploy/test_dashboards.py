@@ -87,7 +87,8 @@ def test_totals_count_once_what_every_selector_reports(site):
 
     def agree():
         assert site.values("service", "Selectors", "Selectors") == [2]
-        assert len(site.prometheus.query('upperhand_pulls_total{arm="drama"}')) == 2
+        drama = 'upperhand_pulls_total{experiment="films",arm="drama"}'
+        assert len(site.prometheus.query(drama)) == 2
         assert site.values("experiment", "Pulls", "Pulls") == [site.service.total("films", "pulls")]
         assert site.prometheus.query("sum(upperhand_requests_total)") == [({}, site.requests)]
         shares = site.values("experiment", "Traffic share", "{{arm}}")
