@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.many_experiments import headline_tests
 from tests.policies.experiment import Experiment
 from upperhand.evaluation.stopping import renewed
-from upperhand.ledger.roster import FLOOR_TO_CONCLUDE
+from upperhand.ledger.counters.roster import FLOOR_TO_CONCLUDE
 from upperhand.policies import Counter
 
 TOLERANCE = 0.05

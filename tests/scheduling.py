@@ -5,6 +5,8 @@ Under pytest-xdist the main process starts Kafka and Redis once, and names them 
 
 import contextlib
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -15,6 +17,12 @@ from upperhand.local import server
 SLOWEST = ["faults", "recovery", "trainer", "managed", "examples", "console", "selector", "deploy"]
 # These lie below `server.PORTS`, which a demo that a test starts still draws from.
 PORTS = range(10_000, server.PORTS.start)
+# Otherwise each process that the first tests start would compile the same kernels.
+WARM_UPS = [
+    "from upperhand.policies import warm_up; warm_up()",
+    "from upperhand.ledger.step import warm_up; warm_up();"
+    "from upperhand.policies import warm_up_slates; warm_up_slates()",
+]
 
 
 def without_kafka(config):
@@ -34,10 +42,12 @@ def pytest_configure(config):
 def pytest_xdist_setupnodes(config):
     servers = contextlib.ExitStack()
     config.add_cleanup(servers.close)
+    compilers = [subprocess.Popen([sys.executable, "-c", code]) for code in WARM_UPS]
     if not os.environ.get("TEST_REDIS"):
         os.environ["TEST_REDIS"] = servers.enter_context(local.Redis()).address
     if not (os.environ.get("TEST_KAFKA") or without_kafka(config)):
         os.environ["TEST_KAFKA"] = servers.enter_context(local.Kafka()).address
+    assert [compiler.wait() for compiler in compilers] == [0] * len(compilers)
 
 
 @pytest.hookimpl(tryfirst=True)

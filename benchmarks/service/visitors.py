@@ -11,7 +11,7 @@ from benchmarks.service.figures import expect
 from benchmarks.service.traffic import encode
 from tests.support.service import eventually
 from upperhand.admin.models import retrain
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.messages import Selection
 from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients

@@ -18,7 +18,7 @@ from upperhand.control.follower import ControlFollower
 from upperhand.history.export import export_log
 from upperhand.history.importing import import_file
 from upperhand.inputs.checks import Unusable
-from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.choosing.drafting import Chooser
 from upperhand.log import outcomes_of, read_log
 from upperhand.messages import RankRequest
 from upperhand.ranking.recommender import load_model

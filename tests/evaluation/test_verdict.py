@@ -6,7 +6,7 @@ import pytest
 from upperhand.config import Experiment
 from upperhand.control.records import Stage
 from upperhand.control.seeding import scale_of
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.roster import Roster
 from upperhand.messages import to_time
 from upperhand.policies import Counter
 from upperhand.reports import charts

@@ -4,8 +4,8 @@ from tests.ledger.test_features_together import pulls_and_sum, reward_all
 from tests.ledger.test_users import visits
 from upperhand.admin.arms import change_arm
 from upperhand.ledger.admission import GIVEN_HEADER
-from upperhand.ledger.facets import BY_USER
-from upperhand.ledger.user_states import Sweeper
+from upperhand.ledger.counters.facets import BY_USER
+from upperhand.ledger.users.states import Sweeper
 from upperhand.messages import to_time
 from upperhand.runtime.health import health
 

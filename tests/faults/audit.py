@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from tests.faults import traffic
 from tests.faults.traffic import ARMS, METRIC, NAMES, OPENING, ORDER, RATING, REQUEST, REWARD
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.log import read_logs
 from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from upperhand.cli.app import app
 from upperhand.config import load_config
-from upperhand.ledger.imports import IMPORTED
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.imports import IMPORTED
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.log import outcomes_of, read_log
 from upperhand.store.connection import Store
 from upperhand.streaming.clients import KafkaClients

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.ledger.test_users import BY_USER_ORDERS, rewards_of, stored_users, visits
-from upperhand.ledger.facets import BY_USER, metric_code
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.user_states import Sweeper
+from upperhand.ledger.counters.facets import BY_USER, metric_code
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.users.states import Sweeper
 from upperhand.policies import Counter
 from upperhand.runtime.health import health
 

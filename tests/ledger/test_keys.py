@@ -3,7 +3,7 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upperhand.ledger.keys import record_keys
+from upperhand.ledger.rules.keys import record_keys
 
 
 def test_short_ids_never_share_a_key_across_experiments():

@@ -3,8 +3,8 @@
 import pytest
 
 from upperhand.admin.forget import forget
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.slates import positions_of
+from upperhand.ledger.choosing.slates import positions_of
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.runtime.health import health
 
 SLATES = {"arms": list("abcdef"), "slate": 3}

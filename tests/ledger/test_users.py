@@ -7,9 +7,9 @@ import pytest
 
 from upperhand.admin.arms import change_arm
 from upperhand.admin.forget import forget
-from upperhand.ledger.facets import BY_USER, metric_code
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.user_states import Sweeper
+from upperhand.ledger.counters.facets import BY_USER, metric_code
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.users.states import Sweeper
 from upperhand.policies import Counter as Column
 from upperhand.runtime.health import health
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.rig import rigged
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.recovery.migration import convert
 from upperhand.recovery.migration.format1 import OldLedger
 from upperhand.runtime.errors import BadInput

@@ -7,8 +7,8 @@ import pytest
 from tests.support.rig import NOW
 from upperhand.history.importing import import_file
 from upperhand.ledger import step
-from upperhand.ledger.facets import BY_USER, metric_code
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.facets import BY_USER, metric_code
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.policies import Counter
 from upperhand.recovery import rebuild as rebuilding
 from upperhand.recovery import spare

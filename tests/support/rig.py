@@ -11,7 +11,7 @@ from upperhand.admin.rebuild import rebuild
 from upperhand.config import make_config
 from upperhand.control.follower import ControlFollower
 from upperhand.inputs.starts import record_starts
-from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.choosing.drafting import Chooser
 from upperhand.ledger.tickets import ensure_ticket_key
 from upperhand.messages import Request
 from upperhand.recovery.checkpoints import Checkpointer, recall_sightings

@@ -15,7 +15,7 @@ from upperhand.control.records import ArmRecord, RetrainRequest
 from upperhand.control.seeding import check_not_archived
 from upperhand.control.stages import write_changes
 from upperhand.history.arm_catalog import read_arms
-from upperhand.ledger.catalog import apply_arm_changes
+from upperhand.ledger.experiments.catalog import apply_arm_changes
 from upperhand.runtime import limits
 from upperhand.runtime.errors import Conflict
 from upperhand.store.catalog import ArmState

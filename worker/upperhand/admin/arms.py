@@ -11,7 +11,7 @@ from upperhand.control.changes import new_change
 from upperhand.control.records import ArmRecord, ControlRecord
 from upperhand.control.seeding import check_not_archived
 from upperhand.control.stages import write_changes
-from upperhand.ledger.catalog import apply_arm_changes
+from upperhand.ledger.experiments.catalog import apply_arm_changes
 from upperhand.messages import check_name
 from upperhand.runtime import limits
 from upperhand.runtime.errors import Conflict, NotFound

@@ -14,10 +14,10 @@ from upperhand.control.records import ArmRecord, ControlRecord, ExperimentRecord
 from upperhand.control.seeding import check_not_archived, check_room, check_scale, record_of
 from upperhand.control.stages import stage_records, write_changes
 from upperhand.control.state import ControlState
-from upperhand.ledger.catalog import sync_catalog
-from upperhand.ledger.conclusion import leader
-from upperhand.ledger.guardrails import pauses_of
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.experiments.catalog import sync_catalog
+from upperhand.ledger.experiments.conclusion import leader
+from upperhand.ledger.experiments.guardrails import pauses_of
 from upperhand.messages import check_name, to_time
 from upperhand.reports.status import archived_status, experiment_figures
 from upperhand.runtime import limits

@@ -12,16 +12,16 @@ from upperhand.control.changes import recorded_changes
 from upperhand.control.records import Archive, ControlRecord
 from upperhand.control.stages import stage_records, write_changes
 from upperhand.evaluation.stopping import Claim, renewed
-from upperhand.ledger.activity import REQUESTED, noting_delay
-from upperhand.ledger.backlog import Backlog
-from upperhand.ledger.catalog import sync_catalog
-from upperhand.ledger.conclusion import leader
-from upperhand.ledger.experiments import GRACE, ServedExperiment
-from upperhand.ledger.final_totals import counters_of
-from upperhand.ledger.guardrails import harms_of, pauses_of
-from upperhand.ledger.journal import Tally
-from upperhand.ledger.mirror import JournalEntry
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.backlog import Backlog
+from upperhand.ledger.counters.final_totals import counters_of
+from upperhand.ledger.counters.journal import Tally
+from upperhand.ledger.counters.mirror import JournalEntry
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.experiments.activity import REQUESTED, noting_delay
+from upperhand.ledger.experiments.catalog import sync_catalog
+from upperhand.ledger.experiments.conclusion import leader
+from upperhand.ledger.experiments.guardrails import harms_of, pauses_of
+from upperhand.ledger.experiments.served import GRACE, ServedExperiment
 from upperhand.ledger.session import Session
 from upperhand.recovery.checkpoints import delete_counts, wait_for_delivery
 from upperhand.reports.status import experiment_figures

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from upperhand.admin import models
 from upperhand.control.follower import ControlFollower
 from upperhand.control.seeding import seed_experiments
-from upperhand.ledger.journal import Tally
+from upperhand.ledger.counters.journal import Tally
 from upperhand.recovery.rebuild import Rebuild, Steps
 from upperhand.recovery.startup import upgrade
 from upperhand.runtime.errors import BadInput

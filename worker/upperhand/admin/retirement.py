@@ -5,10 +5,10 @@ import numpy as np
 from upperhand.control.changes import new_change
 from upperhand.control.records import ArmRecord
 from upperhand.control.stages import write_changes
-from upperhand.ledger.activity import ALL_OFFERED, noting_delay
-from upperhand.ledger.backlog import Backlog
-from upperhand.ledger.experiments import GRACE, ServedExperiment
-from upperhand.ledger.mirror import JournalEntry
+from upperhand.ledger.counters.backlog import Backlog
+from upperhand.ledger.counters.mirror import JournalEntry
+from upperhand.ledger.experiments.activity import ALL_OFFERED, noting_delay
+from upperhand.ledger.experiments.served import GRACE, ServedExperiment
 from upperhand.ledger.session import Session
 from upperhand.policies import Counter
 from upperhand.runtime import limits

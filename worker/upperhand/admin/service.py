@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from upperhand.control.follower import ControlFollower
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.recovery.startup import open_for_command
 from upperhand.runtime.clock import Clock
 from upperhand.store.connection import Store

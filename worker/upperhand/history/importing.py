@@ -26,9 +26,9 @@ from upperhand.history import row_ids
 from upperhand.history.encoding import encode_outcomes
 from upperhand.history.file_log import open_log
 from upperhand.history.import_plan import LOG_COLUMNS, ImportPlan
-from upperhand.ledger.imports import next_turn, set_imported
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.imports import next_turn, set_imported
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.counters.roster import Roster
 from upperhand.log import read_log, read_omissions
 from upperhand.recovery.startup import open_for_command
 from upperhand.runtime import limits

@@ -9,10 +9,10 @@ from typing import Any
 from upperhand.inputs.checks import known
 from upperhand.inputs.decoding import Inbox, Pile
 from upperhand.inputs.features import need_reading, read_features
-from upperhand.ledger.activity import ALL_OFFERED, REQUESTED
-from upperhand.ledger.experiments import ServedExperiment
+from upperhand.ledger.experiments.activity import ALL_OFFERED, REQUESTED
+from upperhand.ledger.experiments.served import ServedExperiment
+from upperhand.ledger.rules.verdicts import NEVER
 from upperhand.ledger.session import Session
-from upperhand.ledger.verdicts import NEVER
 from upperhand.messages import Impression, Message, Request, Reward
 from upperhand.streaming.runs import Record
 

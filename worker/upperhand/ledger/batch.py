@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from upperhand.ledger.capacity import needs_of
-from upperhand.ledger.events import (
+from upperhand.ledger.rules.events import (
     IMPRESSION,
     PLACE,
     REWARD,
@@ -18,9 +18,9 @@ from upperhand.ledger.events import (
     pack,
     unpack,
 )
-from upperhand.ledger.keys import record_keys
-from upperhand.ledger.user_index import index_entries
-from upperhand.ledger.verdicts import NEVER
+from upperhand.ledger.rules.keys import record_keys
+from upperhand.ledger.rules.verdicts import NEVER
+from upperhand.ledger.users.index import index_entries
 from upperhand.runtime.sequences import count_each, picked
 from upperhand.store.writer import IndexEntries, Pieces
 

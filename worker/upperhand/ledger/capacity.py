@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.ledger.events import GIVEN, IMPRESSION, PUBLISHED, RATING, REQUEST, REWARD, Indices
-from upperhand.ledger.journal import Rows, Tally
+from upperhand.ledger.counters.journal import Rows, Tally
+from upperhand.ledger.rules.events import (
+    GIVEN,
+    IMPRESSION,
+    PUBLISHED,
+    RATING,
+    REQUEST,
+    REWARD,
+    Indices,
+)
 from upperhand.runtime.errors import Unreachable
 from upperhand.store.ledger import LedgerStore
 from upperhand.store.writer import Admission

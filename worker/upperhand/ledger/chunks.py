@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from cramjam import zstd
 
-from upperhand.ledger.events import HAS_CONTEXT, LISTED, Events, Indices, Lists
+from upperhand.ledger.rules.events import HAS_CONTEXT, LISTED, Events, Indices, Lists
 from upperhand.runtime.sequences import picked
 
 TOKEN_BITS = 32

@@ -9,16 +9,16 @@ import numpy as np
 from upperhand.config import Topics
 from upperhand.ledger.chunks import TOKEN_BITS, Chunk, tokens_of
 from upperhand.ledger.counted import experiments_in, metric_codes, metrics_of
-from upperhand.ledger.credit import credit_closing
-from upperhand.ledger.events import INDEXED, Indices, Records, pack, rows_at, unpack
-from upperhand.ledger.facets import metric_code
-from upperhand.ledger.judge import judge
-from upperhand.ledger.keys import record_keys
-from upperhand.ledger.matching import match_waiting
+from upperhand.ledger.counters.facets import metric_code
 from upperhand.ledger.output import encode, keyed_outcomes, outcomes_of
+from upperhand.ledger.rules.credit import credit_closing
+from upperhand.ledger.rules.events import INDEXED, Indices, Records, pack, rows_at, unpack
+from upperhand.ledger.rules.judge import judge
+from upperhand.ledger.rules.keys import record_keys
+from upperhand.ledger.rules.verdicts import METRIC, NEVER, Judgement, Verdicts
 from upperhand.ledger.session import Session
-from upperhand.ledger.user_index import index_entries
-from upperhand.ledger.verdicts import METRIC, NEVER, Judgement, Verdicts
+from upperhand.ledger.users.index import index_entries
+from upperhand.ledger.users.matching import match_waiting
 from upperhand.messages import Outcome
 from upperhand.runtime.sequences import picked
 from upperhand.store.ledger import Claim

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from upperhand.ledger.events import Indices
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.facets import metric_code
+from upperhand.ledger.counters.facets import metric_code
+from upperhand.ledger.experiments.served import ServedExperiment
+from upperhand.ledger.rules.events import Indices
+from upperhand.ledger.rules.verdicts import Verdicts
 from upperhand.ledger.session import Session
-from upperhand.ledger.verdicts import Verdicts
 
 
 def experiments_in(verdicts: Verdicts, session: Session) -> list[ServedExperiment]:

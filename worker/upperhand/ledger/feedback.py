@@ -10,10 +10,10 @@ from upperhand.inputs.arrivals import Arrivals, stamps_of
 from upperhand.inputs.decoding import Pile
 from upperhand.inputs.records import origin_of
 from upperhand.ledger.admission import Experiments
-from upperhand.ledger.drafting import contexts_of, discounts
-from upperhand.ledger.events import IMPRESSION, INDEXED, RATING, REWARD, Indices, NewEvents
-from upperhand.ledger.facets import metric_code
-from upperhand.ledger.slates import stored_slate
+from upperhand.ledger.choosing.drafting import contexts_of, discounts
+from upperhand.ledger.choosing.slates import stored_slate
+from upperhand.ledger.counters.facets import metric_code
+from upperhand.ledger.rules.events import IMPRESSION, INDEXED, RATING, REWARD, Indices, NewEvents
 from upperhand.messages import Impression, Place, Reward
 from upperhand.runtime.sequences import distinct, grouped, picked
 from upperhand.runtime.user_keys import known_users, text_keys

@@ -17,14 +17,14 @@ from upperhand.inputs.decoding import Decoder, Inbox, Pile
 from upperhand.inputs.starts import drop_before_start
 from upperhand.ledger.admission import GIVEN_HEADER, admit
 from upperhand.ledger.batch import Envelope, set_waiting
-from upperhand.ledger.drafting import Chooser
-from upperhand.ledger.erasing import hide_erased
-from upperhand.ledger.events import GIVEN, RATING, NewEvents
+from upperhand.ledger.choosing.drafting import Chooser
 from upperhand.ledger.feedback import impression_events, reward_events
 from upperhand.ledger.output import encode
+from upperhand.ledger.rules.events import GIVEN, RATING, NewEvents
 from upperhand.ledger.selections import decode_selection, selection_events
 from upperhand.ledger.session import Session
-from upperhand.ledger.sticky import keep_arms
+from upperhand.ledger.users.erasing import hide_erased
+from upperhand.ledger.users.sticky import keep_arms
 from upperhand.messages import Outcome, Rejected, Request, Selection, to_milliseconds, to_time
 from upperhand.streaming.runs import Partition, Run
 

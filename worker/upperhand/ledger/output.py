@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 
 from upperhand.config import Topics
-from upperhand.ledger.baseline import BASELINE_POLICY
+from upperhand.ledger.choosing.baseline import BASELINE_POLICY
 from upperhand.ledger.chunks import Chunk
-from upperhand.ledger.events import (
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.rules.events import (
     HOLDOUT,
     INDEXED,
     KEPT,
@@ -24,8 +25,7 @@ from upperhand.ledger.events import (
     policy_code,
     rows_at,
 )
-from upperhand.ledger.roster import Roster
-from upperhand.ledger.verdicts import Verdicts
+from upperhand.ledger.rules.verdicts import Verdicts
 from upperhand.messages import Outcome, Place, Selection, to_time
 from upperhand.policies import POLICIES
 from upperhand.runtime.sequences import are_alike, picked

@@ -8,10 +8,11 @@ import msgspec
 import numpy as np
 
 from upperhand.inputs.checks import DECODING_ERRORS
-from upperhand.ledger.baseline import discount_defaults
-from upperhand.ledger.drafting import contexts_of, note_users
-from upperhand.ledger.erasing import hide_erased
-from upperhand.ledger.events import (
+from upperhand.ledger.choosing.baseline import discount_defaults
+from upperhand.ledger.choosing.drafting import contexts_of, note_users
+from upperhand.ledger.choosing.slates import stored_slate
+from upperhand.ledger.feedback import set_experiments
+from upperhand.ledger.rules.events import (
     HAS_CONTEXT,
     HOLDOUT,
     KEPT,
@@ -22,9 +23,8 @@ from upperhand.ledger.events import (
     policy_code,
     rows_at,
 )
-from upperhand.ledger.feedback import set_experiments
 from upperhand.ledger.session import Session
-from upperhand.ledger.slates import stored_slate
+from upperhand.ledger.users.erasing import hide_erased
 from upperhand.messages import Selection, to_milliseconds
 from upperhand.runtime import limits
 from upperhand.runtime.sequences import grouped, picked

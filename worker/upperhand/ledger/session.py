@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from upperhand.control.follower import ControlFollower
 from upperhand.control.records import ArmRecord
-from upperhand.ledger.activity import Activity
 from upperhand.ledger.capacity import Capacity
-from upperhand.ledger.catalog import apply_arm_changes, copy_listings, sync_catalog
-from upperhand.ledger.events import Indices, rows_at
-from upperhand.ledger.experiments import GRACE, ServedExperiment
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.templates import Creator
-from upperhand.ledger.verdicts import STRAY, Verdicts
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.experiments.activity import Activity
+from upperhand.ledger.experiments.catalog import apply_arm_changes, copy_listings, sync_catalog
+from upperhand.ledger.experiments.served import GRACE, ServedExperiment
+from upperhand.ledger.experiments.templates import Creator
+from upperhand.ledger.rules.events import Indices, rows_at
+from upperhand.ledger.rules.verdicts import STRAY, Verdicts
 from upperhand.runtime.clock import Clock
 from upperhand.runtime.user_keys import user_keys
 from upperhand.store.ledger import LANES

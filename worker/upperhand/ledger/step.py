@@ -15,9 +15,6 @@ from upperhand.config import Topics
 from upperhand.ledger.batch import Envelope, StoredBatch, pack_batch
 from upperhand.ledger.chunks import Chunk, tokens_of
 from upperhand.ledger.counted import experiments_in, metric_codes
-from upperhand.ledger.credit import credit
-from upperhand.ledger.events import IMPRESSION, Indices, NewEvents, Records, rows_at
-from upperhand.ledger.judge import judge
 from upperhand.ledger.output import (
     OVERLOADED,
     PAUSED,
@@ -27,10 +24,13 @@ from upperhand.ledger.output import (
     keyed_outcomes,
     selections_of,
 )
+from upperhand.ledger.rules.credit import credit
+from upperhand.ledger.rules.events import IMPRESSION, Indices, NewEvents, Records, rows_at
+from upperhand.ledger.rules.judge import judge
+from upperhand.ledger.rules.verdicts import DECISION, NEVER, STRAY, VERDICT, Judgement, Verdicts
 from upperhand.ledger.session import Session
 from upperhand.ledger.tickets import add_tickets
-from upperhand.ledger.user_credit import credit_users
-from upperhand.ledger.verdicts import DECISION, NEVER, STRAY, VERDICT, Judgement, Verdicts
+from upperhand.ledger.users.credit import credit_users
 from upperhand.messages import Selection
 from upperhand.runtime.sequences import picked
 from upperhand.store.ledger import OutboxEntry, Progress

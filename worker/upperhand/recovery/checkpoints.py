@@ -17,9 +17,9 @@ from xxhash import xxh3_128_hexdigest
 from upperhand.control.records import Checkpoint
 from upperhand.control.writer import write_control
 from upperhand.inputs.arrivals import Arrivals
-from upperhand.ledger.journal import COUNTERS, TALLIES, FacetSnapshot, Table
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.journal import COUNTERS, TALLIES, FacetSnapshot, Table
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.counters.roster import Roster
 from upperhand.ledger.session import Session
 from upperhand.store.ledger import LedgerStore, QuietMoment
 from upperhand.store.lifecycle import Periods

@@ -17,11 +17,11 @@ from upperhand.control.records import Checkpoint, Exclusion, ExperimentRecord
 from upperhand.control.state import ControlState
 from upperhand.control.writer import write_control
 from upperhand.ledger.capacity import MEMORY_SHARE, Capacity
-from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
-from upperhand.ledger.judge import CLOSING_STEP
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.journal import COUNTERS, TALLIES, Rows, Table, Tally
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.ledger.outbox import drain
 from upperhand.ledger.partitions import closing_margin, partition_name
+from upperhand.ledger.rules.judge import CLOSING_STEP
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import warm_up
 from upperhand.policies import Counter, Evidence

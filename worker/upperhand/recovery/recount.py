@@ -14,15 +14,15 @@ from upperhand.control.records import ExperimentRecord
 from upperhand.control.state import ControlState
 from upperhand.evaluation.arrays import array, numbered
 from upperhand.evaluation.positions import position_exposure
-from upperhand.ledger.baseline import BASELINE_POLICY
-from upperhand.ledger.facets import BY_USER, MAIN, dense, metric_code
-from upperhand.ledger.imports import IMPORTED
-from upperhand.ledger.journal import COUNTERS, TALLIES, Rows, Table, Tally
-from upperhand.ledger.judge import closing_time
+from upperhand.ledger.choosing.baseline import BASELINE_POLICY
+from upperhand.ledger.counters.facets import BY_USER, MAIN, dense, metric_code
+from upperhand.ledger.counters.imports import IMPORTED
+from upperhand.ledger.counters.journal import COUNTERS, TALLIES, Rows, Table, Tally
+from upperhand.ledger.counters.roster import Roster
 from upperhand.ledger.output import UNAVAILABLE
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.rules.judge import closing_time
+from upperhand.ledger.rules.verdicts import NEVER
 from upperhand.ledger.selections import decode_selections
-from upperhand.ledger.verdicts import NEVER
 from upperhand.log.builder import LogBuilder
 from upperhand.log.omissions import Omissions
 from upperhand.log.reading import expiry, fill

@@ -11,17 +11,17 @@ import numpy as np
 
 from upperhand.inputs.arrivals import Arrivals
 from upperhand.inputs.decoding import Pile
-from upperhand.ledger.archived import archived_answers
+from upperhand.ledger.choosing.drafting import Chooser
 from upperhand.ledger.closing import close_due
-from upperhand.ledger.drafting import Chooser
-from upperhand.ledger.events import NewEvents
+from upperhand.ledger.experiments.archived import archived_answers
 from upperhand.ledger.intake import Intake
-from upperhand.ledger.judge import CLOSING_STEP
-from upperhand.ledger.matching import match_waiting
 from upperhand.ledger.partitions import closing_margin, partition_name
+from upperhand.ledger.rules.events import NewEvents
+from upperhand.ledger.rules.judge import CLOSING_STEP
 from upperhand.ledger.selections import decode_selections
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
+from upperhand.ledger.users.matching import match_waiting
 from upperhand.messages import to_milliseconds
 from upperhand.recovery.checkpoints import FinalCounts, recall_sightings
 from upperhand.recovery.restoring import BATCH_EVENTS, reopen

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from upperhand.ledger import imports
 from upperhand.ledger.capacity import Capacity
-from upperhand.ledger.events import PUBLISHED, unpack
-from upperhand.ledger.judge import closing_time
-from upperhand.ledger.keys import record_keys
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters import imports
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.ledger.outbox import drain
 from upperhand.ledger.output import CONCLUDED, OVERLOADED
 from upperhand.ledger.partitions import partition_name
+from upperhand.ledger.rules.events import PUBLISHED, unpack
+from upperhand.ledger.rules.judge import closing_time
+from upperhand.ledger.rules.keys import record_keys
 from upperhand.ledger.selections import decode_selections, recorded_selections, selection_events
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
-from upperhand.ledger.sticky import restore_users
+from upperhand.ledger.users.sticky import restore_users
 from upperhand.messages import Selection, to_milliseconds
 from upperhand.recovery.user_earnings import UserEarnings
 from upperhand.store.ledger import LedgerChanged, Progress, Stale

@@ -6,12 +6,12 @@ import numpy as np
 
 from upperhand.control.follower import ControlFollower
 from upperhand.ledger.capacity import Capacity
-from upperhand.ledger.facets import dense
-from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Tally, adjustment
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.facets import dense
+from upperhand.ledger.counters.journal import COUNTERS, FacetSnapshot, Rows, Tally, adjustment
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.rules.verdicts import NEVER
 from upperhand.ledger.session import Session
-from upperhand.ledger.verdicts import NEVER
 from upperhand.runtime.clock import Clock
 from upperhand.store import lifecycle
 from upperhand.store.catalog import Scale

@@ -5,8 +5,8 @@ from upperhand.control.follower import ControlFollower
 from upperhand.control.records import LedgerMark
 from upperhand.control.seeding import seed_experiments
 from upperhand.control.writer import write_control
-from upperhand.ledger.catalog import sync_catalog
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.experiments.catalog import sync_catalog
 from upperhand.runtime.clock import Clock, milliseconds
 from upperhand.runtime.errors import BadInput, UpperhandError
 from upperhand.store import lifecycle

@@ -9,7 +9,7 @@ from importlib import import_module
 from upperhand import metrics
 from upperhand.control.follower import ControlFollower
 from upperhand.ledger.capacity import Capacity
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.ledger.session import Session
 from upperhand.recovery import restoring
 from upperhand.recovery.startup import Wiped, open_ledger

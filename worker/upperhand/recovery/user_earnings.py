@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from upperhand.inputs.checks import DECODING_ERRORS
-from upperhand.ledger.events import Indices
-from upperhand.ledger.facets import MAIN, metric_code
+from upperhand.ledger.counters.facets import MAIN, metric_code
+from upperhand.ledger.rules.events import Indices
 from upperhand.ledger.session import Session
-from upperhand.ledger.user_states import States, kept_for, read_states, state_keys, update_states
+from upperhand.ledger.users.states import States, kept_for, read_states, state_keys, update_states
 from upperhand.messages import Outcome, to_milliseconds
 from upperhand.runtime.sequences import distinct
 from upperhand.runtime.user_keys import text_keys

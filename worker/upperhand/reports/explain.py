@@ -14,12 +14,12 @@ from upperhand.control.seeding import find_experiment, record_of
 from upperhand.control.state import ControlState
 from upperhand.inputs.checks import Unusable
 from upperhand.inputs.features import read_context
-from upperhand.ledger import events
-from upperhand.ledger.judge import judge
-from upperhand.ledger.keys import record_keys
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
 from upperhand.ledger.output import UNAVAILABLE
-from upperhand.ledger.verdicts import DECISION, Judgement
+from upperhand.ledger.rules import events
+from upperhand.ledger.rules.judge import judge
+from upperhand.ledger.rules.keys import record_keys
+from upperhand.ledger.rules.verdicts import DECISION, Judgement
 from upperhand.log import outcomes_of, read_log
 from upperhand.messages import Context, Outcome, Selection, check_name, to_milliseconds, to_time
 from upperhand.reports.influences import Influences, influences_on

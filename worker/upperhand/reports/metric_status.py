@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from upperhand.config import Experiment
-from upperhand.ledger.facets import metric_code
-from upperhand.ledger.guardrails import Pauses, harms_of
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.facets import metric_code
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.experiments.guardrails import Pauses, harms_of
 from upperhand.policies import Counter, summarise
 
 

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from upperhand.config import Config
 from upperhand.control.seeding import record_of
 from upperhand.evaluation.arrays import array, numbered
-from upperhand.ledger.experiments import ServedExperiment, ServedModel
-from upperhand.ledger.ranking import live_ranker
+from upperhand.ledger.choosing.ranking import live_ranker
+from upperhand.ledger.experiments.served import ServedExperiment, ServedModel
 from upperhand.log import read_log
 from upperhand.personal.model import PersonalModel
 from upperhand.ranking.model_file import check_replaceable

@@ -9,12 +9,12 @@ from upperhand.control.archive import Remains
 from upperhand.control.records import Archive
 from upperhand.control.seeding import check_known, check_scale, scale_of
 from upperhand.control.state import parse_settings
-from upperhand.ledger.catalog import Listing
-from upperhand.ledger.guardrails import Pauses
-from upperhand.ledger.journal import Tally
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster
-from upperhand.ledger.slates import positions_of, with_positions
+from upperhand.ledger.choosing.slates import positions_of, with_positions
+from upperhand.ledger.counters.journal import Tally
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.experiments.catalog import Listing
+from upperhand.ledger.experiments.guardrails import Pauses
 from upperhand.policies import Counter, summarise
 from upperhand.recovery.migration.format1 import OldLedger
 from upperhand.reports.metric_status import add_metrics

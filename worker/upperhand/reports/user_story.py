@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from upperhand.config import Config
-from upperhand.ledger.matching import Candidate, decision_for
 from upperhand.ledger.output import UNAVAILABLE
+from upperhand.ledger.users.matching import Candidate, decision_for
 from upperhand.messages import Selection, to_milliseconds
 from upperhand.reports.message_search import FoundMessage, MessageSearch, Period
 from upperhand.streaming.reader import Reader

@@ -11,26 +11,34 @@ from xxhash import xxh3_64_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_ROOT = Path(__file__).parents[2]
+_IMPORTS = re.compile(r"^from (upperhand[\w.]*) import ([\w, ]*)", re.MULTILINE)
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @cache
+def _source_and_imports(file: Path) -> tuple[str, set[Path]]:
+    source, modules = file.read_text("utf-8"), []
+    for package, names in _IMPORTS.findall(source):
+        folder = _ROOT.joinpath(*package.split("."))
+        modules += [folder, folder / "__init__", *(folder / name for name in names.split(", "))]
+    return source, set(filter(Path.exists, (module.with_suffix(".py") for module in modules)))
+
+
+@cache
 def _digest_of(file: Path) -> str:
-    """Of the module, and of all that it imports from its own package."""
-    imports = re.compile(rf"^from upperhand\.{file.parent.name}\b(.*)", re.MULTILINE)
-    siblings = {path.stem for path in file.parent.glob("*.py")}
-    sources, unread = dict[str, str](), {file.stem}
+    """Of the module, and of all of ours that it imports, directly or not."""
+    found, unread = set[Path](), {file}
     while unread:
-        sources |= {name: file.with_stem(name).read_text("utf-8") for name in unread}
-        lines = " ".join(line for name in unread for line in imports.findall(sources[name]))
-        unread = siblings.intersection(re.findall(r"\w+", lines)) - sources.keys()
-    return xxh3_64_hexdigest("".join(sorted(sources.values())).encode())
+        found |= unread
+        unread = {other for own in unread for other in _source_and_imports(own)[1]} - found
+    return xxh3_64_hexdigest("".join(sorted(_source_and_imports(own)[0] for own in found)).encode())
 
 
 def kernel(function: Function, **options: Any) -> Function:
     """For a function that Python calls. It is compiled once and kept on disk."""
     # Numba names its cache after the function, and notices changes in that function's file only.
-    # A kernel also holds steps and constants from its package, which an upgrade may change.
+    # A kernel also holds steps and constants from other modules, which an upgrade may change.
     function.__qualname__ += f"_{_digest_of(Path(function.__code__.co_filename))}"
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS, **options)(function))
 

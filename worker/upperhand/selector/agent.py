@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from upperhand import metrics
 from upperhand.config import Config
-from upperhand.ledger.archived import archived_answers
-from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.choosing.drafting import Chooser
+from upperhand.ledger.experiments.archived import archived_answers
 from upperhand.ledger.intake import Intake
 from upperhand.ledger.partitions import partition_name
 from upperhand.ledger.step import commit

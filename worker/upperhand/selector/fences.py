@@ -8,8 +8,8 @@ from operator import attrgetter
 from upperhand import metrics
 from upperhand.config import Config
 from upperhand.inputs.starts import first_wanted
-from upperhand.ledger.events import NewEvents
 from upperhand.ledger.partitions import partition_name
+from upperhand.ledger.rules.events import NewEvents
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
 from upperhand.selector.input_ends import InputEnds

@@ -12,10 +12,10 @@ from upperhand.config import Config
 from upperhand.control.records import Stage
 from upperhand.inputs import schemas
 from upperhand.inputs.checks import Cause
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.journal import Tally
+from upperhand.ledger.choosing.slates import with_positions
+from upperhand.ledger.counters.journal import Tally
+from upperhand.ledger.experiments.served import ServedExperiment
 from upperhand.ledger.session import Session
-from upperhand.ledger.slates import with_positions
 from upperhand.metrics import ARM_SERIES, OTHER_ARMS, Sample
 from upperhand.policies import Counter, Statistics, Totals, summarise
 from upperhand.runtime.health import health

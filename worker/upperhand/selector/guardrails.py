@@ -14,9 +14,9 @@ from upperhand.control.changes import new_change
 from upperhand.control.records import ArmRecord
 from upperhand.control.stages import write_changes
 from upperhand.evaluation.guardrails import Harm
-from upperhand.ledger.backlog import Backlog
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.guardrails import harms_of, pauses_of
+from upperhand.ledger.counters.backlog import Backlog
+from upperhand.ledger.experiments.guardrails import harms_of, pauses_of
+from upperhand.ledger.experiments.served import ServedExperiment
 from upperhand.ledger.session import Session
 from upperhand.runtime.errors import Unreachable
 from upperhand.selector.upkeep import Upkeep

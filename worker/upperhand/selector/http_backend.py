@@ -7,7 +7,7 @@ import msgspec
 
 from upperhand.inputs.checks import Unusable
 from upperhand.ledger.admission import check_message
-from upperhand.ledger.archived import archived_selection
+from upperhand.ledger.experiments.archived import archived_selection
 from upperhand.ledger.intake import ERASED_USER
 from upperhand.ledger.output import encode
 from upperhand.ledger.session import Session

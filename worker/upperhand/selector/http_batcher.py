@@ -9,10 +9,8 @@ from upperhand import metrics
 from upperhand.config import Config
 from upperhand.ledger.admission import GIVEN_HEADER, admit_requests
 from upperhand.ledger.batch import Envelope
-from upperhand.ledger.catalog import is_removed
-from upperhand.ledger.drafting import Chooser
-from upperhand.ledger.erasing import hide_erased
-from upperhand.ledger.events import STICKY, NewEvents
+from upperhand.ledger.choosing.drafting import Chooser
+from upperhand.ledger.experiments.catalog import is_removed
 from upperhand.ledger.output import (
     CONCLUDED,
     NO_ARM,
@@ -21,10 +19,12 @@ from upperhand.ledger.output import (
     encode,
     selections_of,
 )
+from upperhand.ledger.rules.events import STICKY, NewEvents
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import Output, commit
-from upperhand.ledger.sticky import keep_arms
 from upperhand.ledger.tickets import add_tickets
+from upperhand.ledger.users.erasing import hide_erased
+from upperhand.ledger.users.sticky import keep_arms
 from upperhand.messages import Place, Request, Selection
 from upperhand.recovery.restoring import BATCH_EVENTS
 from upperhand.recovery.supervisor import Supervisor

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from upperhand.inputs.checks import Unusable, known
 from upperhand.inputs.features import read_context
-from upperhand.ledger.experiments import ServedExperiment, ServedModel
-from upperhand.ledger.ranking import live_ranker, warm_up
+from upperhand.ledger.choosing.ranking import live_ranker, warm_up
+from upperhand.ledger.experiments.served import ServedExperiment, ServedModel
 from upperhand.ledger.session import Session
 from upperhand.messages import Ranking, RankRequest
 from upperhand.ranking.ranker import Ranker

@@ -5,9 +5,9 @@ from copy import deepcopy
 
 from upperhand import metrics
 from upperhand.control.state import ControlState
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.facets import metric_code
-from upperhand.ledger.guardrails import pauses_of
+from upperhand.ledger.counters.facets import metric_code
+from upperhand.ledger.experiments.guardrails import pauses_of
+from upperhand.ledger.experiments.served import ServedExperiment
 from upperhand.metrics import ARM_SERIES, Sample
 from upperhand.policies import Counter, summarise
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from upperhand.control.arm_features import arm_features
 from upperhand.control.state import ControlState
-from upperhand.ledger.experiments import ServedModel
+from upperhand.ledger.experiments.served import ServedModel
 from upperhand.ledger.session import Session
 from upperhand.personal.model import PersonalModel
 from upperhand.runtime.errors import BadInput

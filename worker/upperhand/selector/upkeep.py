@@ -9,9 +9,9 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from upperhand.control.seeding import retire_experiments, seed_experiments
-from upperhand.ledger.backlog import Backlog
-from upperhand.ledger.drafting import Chooser
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.choosing.drafting import Chooser
+from upperhand.ledger.counters.backlog import Backlog
+from upperhand.ledger.counters.roster import Roster
 from upperhand.ledger.session import Session
 from upperhand.recovery.checkpoints import Checkpointer
 from upperhand.runtime.errors import Unreachable

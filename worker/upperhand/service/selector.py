@@ -11,10 +11,10 @@ from upperhand.config import Config
 from upperhand.control.follower import ControlFollower
 from upperhand.inputs.starts import record_starts
 from upperhand.ledger import step
-from upperhand.ledger.drafting import Chooser
+from upperhand.ledger.choosing.drafting import Chooser
 from upperhand.ledger.session import Session
 from upperhand.ledger.tickets import ensure_ticket_key
-from upperhand.ledger.user_states import Sweeper
+from upperhand.ledger.users.states import Sweeper
 from upperhand.policies import warm_up, warm_up_slates
 from upperhand.recovery.checkpoints import Checkpointer, recall_sightings
 from upperhand.recovery.startup import check_eviction

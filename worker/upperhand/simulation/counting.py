@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from upperhand.ledger.credit import credit
-from upperhand.ledger.events import AMOUNTS
-from upperhand.ledger.journal import ARM_CHANGE, OBSERVATION
-from upperhand.ledger.judge import judge
+from upperhand.ledger.counters.journal import ARM_CHANGE, OBSERVATION
+from upperhand.ledger.rules.credit import credit
+from upperhand.ledger.rules.events import AMOUNTS
+from upperhand.ledger.rules.judge import judge
 from upperhand.policies import Counter, Observed, Statistics, Totals
 from upperhand.policies.inputs import Ints
 from upperhand.simulation.visitors import Visitors

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.ledger.events import (
+from upperhand.ledger.rules.events import (
     EVENT,
     FULL_WEIGHT,
     IMPRESSION,

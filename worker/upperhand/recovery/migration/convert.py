@@ -13,10 +13,10 @@ from upperhand.control.follower import ControlFollower
 from upperhand.control.records import RetrainRequest
 from upperhand.control.writer import write_control
 from upperhand.inputs.starts import unrecorded_starts
-from upperhand.ledger import events
-from upperhand.ledger.events import NewEvents
-from upperhand.ledger.journal import Tally
-from upperhand.ledger.judge import closing_time
+from upperhand.ledger.counters.journal import Tally
+from upperhand.ledger.rules import events
+from upperhand.ledger.rules.events import NewEvents
+from upperhand.ledger.rules.judge import closing_time
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit, warm_up
 from upperhand.recovery import spare

@@ -9,8 +9,8 @@ from cramjam import zstd
 from msgspec import Struct, msgpack
 from xxhash import xxh3_128_digest
 
-from upperhand.ledger.journal import COUNTERS, Rows, Table, Tally
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.journal import COUNTERS, Rows, Table, Tally
+from upperhand.ledger.counters.roster import Roster
 from upperhand.policies import Counter, Evidence, Observed
 from upperhand.runtime.clock import milliseconds
 from upperhand.store import lifecycle

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import msgpack
 
 from upperhand.config import Topics
+from upperhand.ledger.counters.roster import Roster
 from upperhand.ledger.output import NO_ARM, OVERLOADED, PAUSED, encode, keyed_outcomes
-from upperhand.ledger.roster import Roster
 from upperhand.messages import Outcome, Selection, to_time
 from upperhand.recovery.migration.format1 import ClosedRecord, Decision, Draft
 from upperhand.streaming.publisher import RecordSet

@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Table
+from upperhand.ledger.counters.journal import COUNTERS, FacetSnapshot, Rows, Table
 from upperhand.policies import Evidence
 
 MAIN = 0

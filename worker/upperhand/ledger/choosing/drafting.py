@@ -9,8 +9,11 @@ import msgspec
 import numpy as np
 
 from upperhand.ledger.admission import Experiments
-from upperhand.ledger.baseline import give_baseline
-from upperhand.ledger.events import (
+from upperhand.ledger.choosing.baseline import give_baseline
+from upperhand.ledger.choosing.personalising import personalise
+from upperhand.ledger.choosing.slates import draft_slates
+from upperhand.ledger.experiments.served import ServedExperiment, ServedModel
+from upperhand.ledger.rules.events import (
     FULL_WEIGHT,
     HAS_CONTEXT,
     HOLDOUT,
@@ -26,9 +29,6 @@ from upperhand.ledger.events import (
     policy_code,
     rows_at,
 )
-from upperhand.ledger.experiments import ServedExperiment, ServedModel
-from upperhand.ledger.personalising import personalise
-from upperhand.ledger.slates import draft_slates
 from upperhand.messages import Request
 from upperhand.policies import Batch, Eligibility, choose, in_holdout
 from upperhand.runtime.sequences import grouped, picked

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from upperhand.ledger.experiments import ServedExperiment, ServedModel
+from upperhand.ledger.experiments.served import ServedExperiment, ServedModel
 from upperhand.messages import Request
 from upperhand.policies import POLICIES, Batch
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.ledger.events import AMOUNTS, CLICKS, IMPRESSION, PLACE, RATINGS, REWARD
-from upperhand.ledger.verdicts import METRIC, SLATE_PLACE
+from upperhand.ledger.rules.events import AMOUNTS, CLICKS, IMPRESSION, PLACE, RATINGS, REWARD
+from upperhand.ledger.rules.verdicts import METRIC, SLATE_PLACE
 from upperhand.runtime.compiled import lean_step
 
 _PLACE_BYTES = PLACE.itemsize

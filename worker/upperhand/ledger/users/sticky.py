@@ -9,8 +9,9 @@ from itertools import compress
 
 import numpy as np
 
-from upperhand.ledger.baseline import BASELINE_POLICY, may_show
-from upperhand.ledger.events import (
+from upperhand.ledger.choosing.baseline import BASELINE_POLICY, may_show
+from upperhand.ledger.experiments.served import ServedExperiment
+from upperhand.ledger.rules.events import (
     COUNTED,
     HOLDOUT,
     KEPT,
@@ -21,9 +22,8 @@ from upperhand.ledger.events import (
     policy_code,
     rows_at,
 )
-from upperhand.ledger.experiments import ServedExperiment
 from upperhand.ledger.session import Session
-from upperhand.ledger.user_states import (
+from upperhand.ledger.users.states import (
     HELD_OUT,
     STATE,
     WAS_OBSERVED,

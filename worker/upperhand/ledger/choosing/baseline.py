@@ -6,8 +6,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.ledger.events import FULL_WEIGHT, HOLDOUT, Details, Events, Indices, policy_code
-from upperhand.ledger.experiments import ServedExperiment
+from upperhand.ledger.experiments.served import ServedExperiment
+from upperhand.ledger.rules.events import (
+    FULL_WEIGHT,
+    HOLDOUT,
+    Details,
+    Events,
+    Indices,
+    policy_code,
+)
 from upperhand.messages import Request
 from upperhand.policies import Batch, choose
 from upperhand.runtime.sequences import picked

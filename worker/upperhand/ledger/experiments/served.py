@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from upperhand.config import Experiment
 from upperhand.control.records import ExperimentRecord
 from upperhand.inputs.checks import Unusable
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.roster import Roster
 from upperhand.policies import UserWeights
 from upperhand.runtime import limits
 from upperhand.store.catalog import ArmState

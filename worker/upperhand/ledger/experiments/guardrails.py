@@ -7,7 +7,7 @@ from upperhand.config import Experiment
 from upperhand.control.records import ArmRecord
 from upperhand.control.state import ControlState
 from upperhand.evaluation.guardrails import Harm, find_harm
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.roster import Roster
 
 
 class Pauses(msgspec.Struct, omit_defaults=True):

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upperhand.config import Experiment
-from upperhand.ledger.events import PLACE, Events
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.journal import Tally
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.journal import Tally
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.experiments.served import ServedExperiment
+from upperhand.ledger.rules.events import PLACE, Events
 from upperhand.messages import Place, Request
 from upperhand.policies import Batch, Placement, Statistics, choose_slates, placement_of
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from upperhand.ledger.batch import Envelope
-from upperhand.ledger.events import HAS_CONTEXT, INDEXED, STICKY, NewEvents
+from upperhand.ledger.rules.events import HAS_CONTEXT, INDEXED, STICKY, NewEvents
 from upperhand.ledger.session import Session
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from upperhand.config import Experiment
 from upperhand.evaluation.verdict import leader_of
-from upperhand.ledger.roster import Roster
-from upperhand.ledger.slates import with_positions
+from upperhand.ledger.choosing.slates import with_positions
+from upperhand.ledger.counters.roster import Roster
 from upperhand.policies import Counter, summarise
 
 

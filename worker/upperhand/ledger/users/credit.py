@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.ledger.credit import credit
-from upperhand.ledger.events import COUNTED, KEPT, STICKY, Events, Indices, rows_at
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.facets import BY_USER, MAIN
-from upperhand.ledger.journal import Changes
+from upperhand.ledger.counters.facets import BY_USER, MAIN
+from upperhand.ledger.counters.journal import Changes
+from upperhand.ledger.experiments.served import ServedExperiment
+from upperhand.ledger.rules.credit import credit
+from upperhand.ledger.rules.events import COUNTED, KEPT, STICKY, Events, Indices, rows_at
+from upperhand.ledger.rules.verdicts import DECISION, METRIC, NEVER, Verdicts
 from upperhand.ledger.session import Session
-from upperhand.ledger.user_states import (
+from upperhand.ledger.users.states import (
     WAS_OBSERVED,
     WAS_PULLED,
     States,
@@ -26,7 +27,6 @@ from upperhand.ledger.user_states import (
     state_keys,
     update_states,
 )
-from upperhand.ledger.verdicts import DECISION, METRIC, NEVER, Verdicts
 
 
 async def credit_users(

@@ -15,13 +15,13 @@ import msgspec
 import numpy as np
 
 from upperhand.ledger.batch import Envelope, StoredBatch, set_waiting
-from upperhand.ledger.events import INDEXED, Events, NewEvents, rows_at, unpack
-from upperhand.ledger.judge import judge
-from upperhand.ledger.keys import record_keys
+from upperhand.ledger.rules.events import INDEXED, Events, NewEvents, rows_at, unpack
+from upperhand.ledger.rules.judge import judge
+from upperhand.ledger.rules.keys import record_keys
+from upperhand.ledger.rules.verdicts import DECISION
 from upperhand.ledger.session import Session
 from upperhand.ledger.step import commit
-from upperhand.ledger.user_index import heads, id_in, index_keys, time_in
-from upperhand.ledger.verdicts import DECISION
+from upperhand.ledger.users.index import heads, id_in, index_keys, time_in
 from upperhand.store.ledger import Claim, Progress, Stale
 
 _LATEST_ENTRIES = 16, 256

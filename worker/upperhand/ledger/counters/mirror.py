@@ -9,8 +9,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from upperhand.ledger.facets import MAIN
-from upperhand.ledger.journal import (
+from upperhand.ledger.counters.facets import MAIN
+from upperhand.ledger.counters.journal import (
     ARM_CHANGE,
     OBSERVATION,
     TALLIES,
@@ -21,7 +21,7 @@ from upperhand.ledger.journal import (
     Table,
     Tally,
 )
-from upperhand.ledger.roster import Roster, scale_row
+from upperhand.ledger.counters.roster import Roster, scale_row
 from upperhand.runtime.recent import RecentChanges
 from upperhand.store import lifecycle
 from upperhand.store.catalog import Catalog, Entry, Scale

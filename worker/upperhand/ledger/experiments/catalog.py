@@ -8,9 +8,9 @@ import msgspec
 from upperhand.control.archive import Remains
 from upperhand.control.records import ArmRecord, ExperimentState
 from upperhand.control.state import ControlState
-from upperhand.ledger.final_totals import restore_totals
-from upperhand.ledger.guardrails import Pauses, pauses_of
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.final_totals import restore_totals
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.experiments.guardrails import Pauses, pauses_of
 from upperhand.store.catalog import ArmState, Place
 
 _ROUNDS = 3

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.ledger.events import FULL_WEIGHT, RATING, Indices
-from upperhand.ledger.journal import (
+from upperhand.ledger.counters.journal import (
     ARM_CHANGE,
     OBSERVATION,
     TALLY_CHANGE,
@@ -15,7 +14,8 @@ from upperhand.ledger.journal import (
     Rows,
     Table,
 )
-from upperhand.ledger.verdicts import DECISION, METRIC, STRAY, Verdicts
+from upperhand.ledger.rules.events import FULL_WEIGHT, RATING, Indices
+from upperhand.ledger.rules.verdicts import DECISION, METRIC, STRAY, Verdicts
 from upperhand.runtime.compiled import lean_kernel, lean_step
 
 # The sums of all tables are gathered in one. Its first column says which a row is of: one of

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from upperhand.config import Experiment
-from upperhand.ledger.events import AMOUNTS, CLICKS, RATINGS
-from upperhand.ledger.facets import BY_USER, MAIN, Facet, metric_code
-from upperhand.ledger.journal import COUNTERS, FacetSnapshot, Rows, Snapshot, Table, Tally
+from upperhand.ledger.counters.facets import BY_USER, MAIN, Facet, metric_code
+from upperhand.ledger.counters.journal import COUNTERS, FacetSnapshot, Rows, Snapshot, Table, Tally
+from upperhand.ledger.rules.events import AMOUNTS, CLICKS, RATINGS
 from upperhand.policies import Counter, Evidence, Rules, Statistics
 from upperhand.runtime import limits
 from upperhand.store.catalog import ArmState, Place, Scale

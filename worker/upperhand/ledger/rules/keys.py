@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from upperhand.ledger.events import Indices
+from upperhand.ledger.rules.events import Indices
 from upperhand.runtime.compiled import lean_kernel
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from upperhand.control.archive import Remains
-from upperhand.ledger.facets import MAIN
-from upperhand.ledger.journal import OBSERVATION, Changes, Table, Tally, adjustment
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.facets import MAIN
+from upperhand.ledger.counters.journal import OBSERVATION, Changes, Table, Tally, adjustment
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.counters.roster import Roster
 from upperhand.policies import Counter
 
 _OBSERVED = [Counter.OBSERVED, Counter.EXPOSURE, Counter.REWARD_SUM, Counter.REWARD_SQUARES]

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.ledger.earnings import score
-from upperhand.ledger.events import (
+from upperhand.ledger.rules.earnings import score
+from upperhand.ledger.rules.events import (
     GIVEN,
     HAS_CONTEXT,
     IMPRESSION,
@@ -28,7 +28,7 @@ from upperhand.ledger.events import (
     Events,
     Indices,
 )
-from upperhand.ledger.verdicts import DECISION, NEVER, STRAY, VERDICT, Judgement
+from upperhand.ledger.rules.verdicts import DECISION, NEVER, STRAY, VERDICT, Judgement
 from upperhand.runtime.compiled import lean_kernel, lean_step
 from upperhand.runtime.limits import FEEDBACK_IN_DECISION
 

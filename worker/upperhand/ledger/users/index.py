@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from upperhand.ledger.events import INDEXED, Events, Indices, rows_at
+from upperhand.ledger.rules.events import INDEXED, Events, Indices, rows_at
 from upperhand.runtime.sequences import picked
 from upperhand.store.writer import IndexEntries
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from upperhand.ledger.facets import MAIN
-from upperhand.ledger.journal import Rows, Tally, adjustment
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.facets import MAIN
+from upperhand.ledger.counters.journal import Rows, Tally, adjustment
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.counters.roster import Roster
 from upperhand.policies import Counter
 
 ArmSums = Mapping[str, Sequence[float] | Rows]

@@ -5,8 +5,8 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 
-from upperhand.ledger.mirror import Mirror
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.counters.roster import Roster
 
 # Of the selector's time, in seconds, in each round of a chore.
 _BUDGET = 0.1

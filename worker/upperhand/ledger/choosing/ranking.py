@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from upperhand.ledger.experiments import ServedExperiment, ServedModel
-from upperhand.ledger.slates import with_positions
+from upperhand.ledger.choosing.slates import with_positions
+from upperhand.ledger.experiments.served import ServedExperiment, ServedModel
 from upperhand.personal.model import PersonalModel
 from upperhand.policies import Counter, Evidence, Rules, Statistics
 from upperhand.policies.inputs import Floats

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.ledger.events import HOLDOUT, Events, Indices
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.roster import Roster
+from upperhand.ledger.counters.roster import Roster
+from upperhand.ledger.experiments.served import ServedExperiment
+from upperhand.ledger.rules.events import HOLDOUT, Events, Indices
 from upperhand.ledger.session import Session
 from upperhand.runtime.sequences import picked
 from upperhand.runtime.user_keys import text_keys

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from upperhand.ledger.experiments import ServedExperiment
-from upperhand.ledger.mirror import Mirror
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.ledger.experiments.served import ServedExperiment
 
 REQUESTED = "requested"
 """The experiment had a request or an impression."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from upperhand.ledger.events import Indices
+from upperhand.ledger.rules.events import Indices
 
 # The types of verdict. A rating with no decision has `RATING`, as its event does.
 DECISION = 1

@@ -1,0 +1,1 @@
+"""Drafts an arm or a slate for each request, and ranks arms."""

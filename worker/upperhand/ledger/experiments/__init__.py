@@ -1,0 +1,1 @@
+"""The experiments as they are served, and how they begin, change and end."""

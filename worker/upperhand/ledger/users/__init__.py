@@ -1,0 +1,1 @@
+"""What the ledger knows of users: sticky arms, rewards by user, and erasure."""
