@@ -47,12 +47,14 @@ def dies_after_append():
 
 def dies_after_settle():
     """The batch is counted, and Kafka lacks its selections."""
-    _die_after(LedgerStore, "settle", lambda _, entry, changes, chunks, lead: chunks and lead[0])
+    _die_after(
+        LedgerStore, "settle", lambda _, entry, changes, chunks, lead, __: chunks and lead[0]
+    )
 
 
 def dies_after_close():
     """The decisions are gone from Redis, and Kafka lacks their outcomes."""
-    _die_after(Writer, "close", lambda changed, *arguments: changed is None and arguments[-1])
+    _die_after(Writer, "close", lambda changed, *arguments: changed is None and arguments[-2])
 
 
 if __name__ == "__main__":

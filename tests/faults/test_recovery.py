@@ -7,6 +7,8 @@ import time
 
 from tests.faults.stage import Topics, own_redis
 from tests.support import eventually
+from upperhand.ledger.counters.mirror import Mirror
+from upperhand.store.connection import Store
 from upperhand.streaming.reader import Reader
 from upperhand.streaming.topics import ensure_topics
 
@@ -70,11 +72,16 @@ def test_a_selector_with_no_partitions_serves_and_recovers(breakable):
     assert service.total("banner", "selections") == 14
 
 
+async def every_partition_was_read(service):
+    async with Store(service.config) as store:
+        return (await Mirror.load(store)).closed_before > 0
+
+
 def test_input_that_expired_unread_is_reported_with_its_size(make_service):
     service = make_service({"banner": BANNER}, kafka={"partitions": 1})
     worker = service.start()
     service.select(requests(range(5)))
-    eventually(lambda: worker.metric("upperhand_closing_delay_seconds") < 60)
+    eventually(lambda: asyncio.run(every_partition_was_read(service)))
     worker.stop()
     service.send("requests", requests(range(5, 42)))
     service.send("rewards", requests(range(3)))

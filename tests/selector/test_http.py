@@ -106,8 +106,9 @@ def test_only_the_v1_routes_need_the_token_and_fausts_routes_are_off(service):
     worker = service.workers[0]
     for route in "select", "impressions", "rewards":
         assert post(service, route, {"experiment": "banner", "id": 1}, token="guess")[0] == 401
-    open_routes = [path for path, item in OPENAPI["paths"].items() if "get" in item]
-    assert [worker.call(path)[0] for path in open_routes] == [200] * 3
+    readable = [path for path, item in OPENAPI["paths"].items() if "get" in item]
+    statuses = {(path.startswith("/v1"), worker.call(path)[0]) for path in readable}
+    assert statuses == {(True, 403), (False, 200)}
     assert {worker.call(path)[0] for path in ("/", "/table/", "/router/")} == {404}
     assert TOKEN not in worker.log()
 
