@@ -76,7 +76,7 @@ class ContextJob:
         counted = array(log["affinity"].fill_null(1.0))
         counted = counted if rows.exposure is None else counted * rows.exposure
         ledger = Counted(counted, self._shares(log, rows.arm, rows.weight))
-        rng = np.random.default_rng()
+        rng = np.random.default_rng(len(log))
         found = train(rows, experiment.reward_type, low, high, rng, ledger)
         return Learned(found, len(rows))
 

@@ -86,7 +86,8 @@ def run(job: Job, segments: Iterable[bytes]) -> tuple[Findings, bytes]:
     keys, batches = pc.unique(log["user_key"]), deque(log.to_batches())
     del log
     rows = _rows(batches, keys, settings)
-    training = factorization.train(rows, settings, np.random.default_rng())
+    # Seeded, so that training again on the same log cannot get a model past the gate by luck.
+    training = factorization.train(rows, settings, np.random.default_rng(len(rows)))
     model, reason, count = PersonalModel(training.model), training.reason, len(rows)
     verdict: Any = training
     if learned:
