@@ -4,6 +4,7 @@ Nothing here uses the product's rules: only its topics, `status`, the log and tw
 """
 
 import asyncio
+from array import array
 from bisect import bisect_left
 from collections import Counter
 from datetime import datetime
@@ -36,8 +37,7 @@ class _Message(msgspec.Struct, gc=False):
 class Published:
     """What a topic has said of each decision first, and how often it has said otherwise since."""
 
-    def __init__(self, service, topic, window):
-        self._window = round(window * 1000)
+    def __init__(self, service, topic):
         settings = {"group.id": "unused", "enable.auto.commit": False, "log_level": 0}
         settings |= {"socket.timeout.ms": 5000, "topic.metadata.refresh.interval.ms": 1000}
         self._consumer = confluent_kafka.Consumer(
@@ -49,9 +49,16 @@ class Published:
         self._rows = np.zeros((0, 4), np.int64)
         self.contradictions = 0
         self.sticky_arms = set()
+        self.given, self._recorded = {}, array("q")
+        """The two times of each answer without Redis."""
 
     def close(self):
         self._consumer.close()
+
+    def only_given(self):
+        """The answers without Redis that Redis did not record after all."""
+        numbers = np.setdiff1d(np.array(list(self.given), np.int64), self._recorded)
+        return {n: self.given[n] for n in numbers.tolist()}
 
     def read(self, decisions):
         """Each decision's arm from 1, or 0 if it has none; its `time`; and when Kafka got it."""
@@ -61,8 +68,7 @@ class Published:
                 if not record.error():
                     m = decode(value := record.value())
                     times = round(m.time.timestamp() * 1000), record.timestamp()[1]
-                    # An answer without Redis counts, if Kafka had it within its window.
-                    is_given = m.reason == "unavailable" and times[1] - times[0] <= self._window
+                    is_given = m.reason == "unavailable"
                     if m.arm and m.experiment == traffic.CHECKOUT:
                         self.sticky_arms.add((m.user, m.arm))
                     if m.arm and (is_given or not (m.reason or m.unprompted)):
@@ -70,6 +76,10 @@ class Published:
                         arms = [place["arm"] for place in m.slate] or [m.arm]
                         for n, arm in enumerate(arms, int(m.id) + m.position - 1):
                             rows.append((n, ARMS.index(arm) + 1, *times, content))
+                            if is_given:
+                                self.given.setdefault(n, times)
+                            else:
+                                self._recorded.append(n)
             if len(records) < 10_000:
                 break
         rows = np.array(rows, np.int64).reshape(-1, 5)
@@ -85,8 +95,9 @@ class Published:
 class Audit:
     def __init__(self, service, sent):
         self._service, self._sent = service, sent
-        self.selections = Published(service, "selections", sent.window)
-        self.outcomes = Published(service, "outcomes", sent.window)
+        self.selections = Published(service, "selections")
+        self.outcomes = Published(service, "outcomes")
+        self._handed_in = {}
 
     def close(self):
         self.selections.close()
@@ -118,6 +129,8 @@ class Audit:
 
         found["lost", "records that never closed"] = asyncio.run(self._left_in_redis())
 
+        selected = selected.copy()
+        selected[[n for n in self._given_too_late() if n < len(selected)]] = 0
         truth = _Truth(sent, selected, opened)
         columns = [
             "id",
@@ -139,6 +152,33 @@ class Audit:
             for side, what, count in truth.log_errors(number, logs[name]):
                 found[side, f"{name} {what}"] += int(count)
         return +found
+
+    def _given_too_late(self):
+        """An answer without Redis counts if the requests topic had it within its window.
+
+        Its copy on `selections` may have come much sooner or later, when one broker is away.
+        """
+        given, window = self.selections.only_given(), round(self._sent.window * 1000)
+        heads = {n: n - (n % 10 == traffic.SECOND_PLACE) for n in given}
+        if unseen := [
+            opened for n, (opened, _) in given.items() if heads[n] not in self._handed_in
+        ]:
+            asyncio.run(self._read_handed_in(since=min(unseen) - window))
+        return [
+            n
+            for n, (opened, published) in given.items()
+            if self._handed_in.get(heads[n], published) - opened > window
+        ]
+
+    async def _read_handed_in(self, since):
+        config = self._service.config
+        async with KafkaClients(config).reader() as reader:
+            async for _, records in reader.scan_topic(config.topics.requests, since):
+                for record in records:
+                    if record.headers:
+                        n = int(msgspec.json.decode(record.value)["id"])
+                        first = self._handed_in.get(n, record.timestamp)
+                        self._handed_in[n] = min(first, record.timestamp)
 
     async def _left_in_redis(self):
         """The counter of open decisions could be 0 while Redis still held some."""
