@@ -200,3 +200,26 @@ async def test_output_left_in_the_outbox_is_published_again_unchanged(make_rig, 
     assert rig.published == {topic: messages * 2 for topic, messages in once.items()}
     assert await rig.status() == counted
     assert not await rig.store.redis.exists(rig.session.mirror.ledger.key("outbox"))
+
+
+async def test_a_decision_that_is_put_off_closes_though_the_next_claim_reaches_less_far(
+    make_rig, monkeypatch
+):
+    rig = await make_rig(count_on="selection")
+    await rig.select({"id": "1"})
+    ledger, read, grown = rig.session.mirror.ledger, rig.session.mirror.ledger.read, []
+
+    async def read_and_grow(keys=b""):
+        found = await read(keys)
+        if keys and not grown:
+            grown.append(keys)
+            rig.append("impressions", {"id": "1"})
+            await rig.read()
+            rig.selector.ends.noted_at -= 15_000  # as an old batch that is unsettled would do
+        return found
+
+    monkeypatch.setattr(ledger, "read", read_and_grow)
+    await rig.close(20_000)
+    await rig.close(60_000)
+
+    assert ((await rig.status())["open"], len(rig.published["outcomes"])) == (0, 1)

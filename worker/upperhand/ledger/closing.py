@@ -167,7 +167,9 @@ class _Closing:
         closing = session.counted(rows_at(verdicts, self._closes))
         changes = credit_closing(closing, metric_codes(experiments_in(closing, session))).encode()
         kept = np.empty(0, np.int64)
-        rests, chunks = Pieces(keys), postponed.by_due(np.zeros(len(postponed.ids), np.int64))
+        # A later claim may reach less far than this one. It would drop these rows unclosed.
+        again = np.full(len(postponed.ids), self._claim.before - 1)
+        rests, chunks = Pieces(keys), postponed.by_due(again)
         if not self._closes.all():
             kept = ((owners >= 0) & ~self._closes[owners] & ~is_idle).nonzero()[0]
             counts = np.bincount(verdicts["record"][owners[kept]], minlength=len(records.starts))
